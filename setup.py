@@ -9,21 +9,27 @@ PACKAGE_DIR = Path("src/shmring")
 C_DIR = Path("csrc")
 
 
-def extension(module, c_folder):
-    """One Cython module, linked with every C file in one folder."""
+def extension(module, *c_folders):
+    """One Cython module, linked with every C file in some folders of C_DIR."""
+
+    def files(pattern):
+        return [str(path) for folder in c_folders for path in sorted((C_DIR / folder).glob(pattern))]
+
     return Extension(
         f"{PACKAGE}.{module}",
-        sources=[f"{PACKAGE_DIR / module.replace('.', '/')}.pyx", *map(str, sorted(c_folder.glob("*.c")))],
-        depends=[*map(str, sorted(c_folder.glob("*.h")))],
-        include_dirs=[str(c_folder), numpy.get_include()],
+        sources=[f"{PACKAGE_DIR / module.replace('.', '/')}.pyx", *files("*.c")],
+        depends=files("*.h"),
+        include_dirs=[*(str(C_DIR / folder) for folder in c_folders), numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
-        extra_compile_args=["-std=gnu11", "-O3", "-fvisibility=hidden"],
+        extra_compile_args=["-std=gnu11", "-O3", "-g0", "-fvisibility=hidden"],
     )
 
 
 setup(
     ext_modules=cythonize(
-        [extension("records._framing", C_DIR / "records")],
+        [
+            extension("_core", "queue", "copy"),
+        ],
         build_dir="build/cython",
         compiler_directives={"language_level": 3},
     )

@@ -1,0 +1,12 @@
+/* Copying into memory that another process will read. */
+#ifndef SHMRING_COPY_H
+#define SHMRING_COPY_H
+
+#include <stddef.h>
+
+/* Joins `count` pieces of `size` bytes each at `to`. Any streaming stores are fenced before it returns. */
+void shmring_gather(char *to, const char *const *pieces, size_t count, size_t size);
+
+static inline void shmring_copy(char *to, const char *from, size_t size) { shmring_gather(to, &from, 1, size); }
+
+#endif

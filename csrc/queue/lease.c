@@ -1,0 +1,148 @@
+#include "lease.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "kill_point.h"
+#include "pool.h"
+#include "segment.h"
+
+#define FIRST_PIN (UINT64_C(1) << 48) /* past every participant's byte */
+#define FEW_LOCKS 1024                /* the kernel keeps a file's locks in one list */
+
+struct shmring_view {
+    char *blocks;
+    uint64_t leases;
+};
+
+int shmring_map_view(struct shmring_queue *queue, uint64_t id)
+{
+    struct shmring_mappings *mappings = shmring_mappings_of(queue, id);
+    if (mappings->view)
+        return 0;
+    struct shmring_view *view = calloc(1, sizeof *view);
+    int error = view ? shmring_map_table(queue, id) : -ENOMEM;
+    if (!error)
+        error = shmring_segment_map(queue->fd, shmring_blocks_offset(queue, id), shmring_chunk_span(id), &view->blocks);
+    if (error)
+        free(view);
+    else
+        mappings->view = view;
+    return error;
+}
+
+static void unmap_view(struct shmring_view *view, uint64_t id)
+{
+    if (view)
+        shmring_segment_unmap(view->blocks, shmring_chunk_span(id));
+    free(view);
+}
+
+void shmring_unmap_views(struct shmring_queue *queue)
+{
+    for (unsigned size_class = 0; size_class < SHMRING_CLASSES; size_class++)
+        for (unsigned chunk = 0; chunk < SHMRING_CHUNKS; chunk++)
+            unmap_view(queue->mappings[size_class][chunk].view, shmring_block_id(size_class, chunk, 0));
+}
+
+int shmring_lease_open(struct shmring_queue *queue, struct shmring_lease *lease, uint64_t id)
+{
+    int error = shmring_map_view(queue, id);
+    if (error)
+        return error;
+    struct shmring_view *view = shmring_mappings_of(queue, id)->view;
+    view->leases++;
+    *lease = (struct shmring_lease){
+        .data = view->blocks + shmring_offset_in_chunk(id),
+        .id = id,
+        .size = RELAXED(shmring_block(queue, id)->size),
+        .holder = queue->id,
+        .view = view,
+        .next = queue->leases,
+    };
+    if (queue->leases)
+        queue->leases->previous = lease;
+    queue->leases = lease;
+    return 0;
+}
+
+void shmring_lease_surrender(struct shmring_queue *queue, struct shmring_lease *lease)
+{
+    *(lease->previous ? &lease->previous->next : &queue->leases) = lease->next;
+    if (lease->next)
+        lease->next->previous = lease->previous;
+    lease->view->leases--;
+    lease->data = NULL;
+}
+
+void shmring_lease_close(struct shmring_queue *queue, struct shmring_lease *lease)
+{
+    char *data = lease->data;
+    shmring_lease_surrender(queue, lease);
+    if (lease->forked) {
+        if (lease->view->leases)
+            shmring_segment_drop_private_pages(data, shmring_capacity(lease->id));
+        else
+            unmap_view(lease->view, lease->id);
+        shmring_segment_unlock(queue->presence_fd, FIRST_PIN + lease->id);
+    }
+    if (lease->holder == queue->id)
+        shmring_free(queue, lease->id);
+}
+
+static int compare_ids(const void *left, const void *right)
+{
+    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+/* Pins runs of ids. Among very many, small gaps are pinned too: that can only delay a block's reuse. */
+static int pin_leases(struct shmring_queue *queue, int fd, size_t count)
+{
+    uint64_t *ids = malloc(count * sizeof *ids), *next = ids;
+    if (!ids)
+        return -ENOMEM;
+    for (struct shmring_lease *lease = queue->leases; lease; lease = lease->next)
+        *next++ = lease->id;
+    qsort(ids, count, sizeof *ids, compare_ids);
+    int error = 0;
+    for (size_t first = 0, at = 0; at < count && !error; at++)
+        if (at + 1 == count || ids[at + 1] - ids[at] > 1 + count / FEW_LOCKS) {
+            error = shmring_segment_lock(fd, FIRST_PIN + ids[first], ids[at] - ids[first] + 1);
+            first = at + 1;
+        }
+    free(ids);
+    return error;
+}
+
+/* Relaxed: a sweeper reads the flags after OWNER, or after the kernel told it of our death or unpinning. */
+static void flag_block(struct shmring_queue *queue, uint64_t id, uint32_t flag)
+{
+    atomic_fetch_or_explicit(&shmring_block(queue, id)->flags, flag, memory_order_relaxed);
+}
+
+int shmring_bequeath_leases(struct shmring_queue *queue)
+{
+    size_t count = 0;
+    for (struct shmring_lease *lease = queue->leases; lease; lease = lease->next, count++) {
+        struct shmring_mappings *mappings = shmring_mappings_of(queue, lease->id);
+        if (mappings->view == lease->view) {
+            shmring_segment_make_private(queue->fd, shmring_blocks_offset(queue, lease->id),
+                                         shmring_chunk_span(lease->id), lease->view->blocks);
+            mappings->view = NULL;
+        }
+        lease->forked = true;
+        flag_block(queue, lease->id, SHMRING_BLOCK_FORKED);
+    }
+    KILL_POINT("forking");
+    int fd = shmring_segment_reopen(queue->fd);
+    if (fd < 0 || pin_leases(queue, fd, count))
+        for (struct shmring_lease *lease = queue->leases; lease; lease = lease->next)
+            flag_block(queue, lease->id, SHMRING_BLOCK_RETIRED);
+    return fd < 0 ? -1 : fd;
+}
+
+bool shmring_is_pinned(struct shmring_queue *queue, uint64_t id)
+{
+    return shmring_segment_is_locked(queue->fd, FIRST_PIN + id, 1);
+}

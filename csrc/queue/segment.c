@@ -1,0 +1,193 @@
+#define _GNU_SOURCE
+#include "segment.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
+
+#define SHM_FOLDER "/dev/shm"
+/* Older kernels undo a whole fallocate when a signal arrives, so a long one might never finish. */
+#define COMMIT_STEP (UINT64_C(2) << 20)
+
+struct path {
+    char text[sizeof SHM_FOLDER + NAME_MAX + 2];
+};
+
+static struct path path_of_name(const char *name)
+{
+    struct path path;
+    snprintf(path.text, sizeof path.text, SHM_FOLDER "/%s", name);
+    return path;
+}
+
+static struct path path_of_descriptor(int fd)
+{
+    struct path path;
+    snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", fd);
+    return path;
+}
+
+static int or_errno(long result) { return result < 0 ? -errno : (int)result; }
+
+struct shmring_shortage *shmring_shortage(void)
+{
+    static _Thread_local struct shmring_shortage shortage;
+    return &shortage;
+}
+
+static int refused(int error, const char *resource, uint64_t bytes)
+{
+    *shmring_shortage() = (struct shmring_shortage){resource, bytes};
+    return -error;
+}
+
+uint64_t shmring_round_to_pages(uint64_t bytes)
+{
+    uint64_t mask = (uint64_t)getpagesize() - 1;
+    return (bytes + mask) & ~mask;
+}
+
+int shmring_segment_create(bool nameable)
+{
+    if (!nameable) {
+        int fd = or_errno(syscall(SYS_memfd_create, "queue", MFD_CLOEXEC));
+        if (fd != -ENOSYS && fd != -EPERM && fd != -EACCES)
+            return fd;
+    }
+    /* What shm_open makes, but nameless until it is whole: a creator that dies leaves nothing. */
+    return or_errno(open(SHM_FOLDER, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
+}
+
+int shmring_segment_link(int fd, const char *name)
+{
+    struct path from = path_of_descriptor(fd), to = path_of_name(name);
+    return or_errno(linkat(AT_FDCWD, from.text, AT_FDCWD, to.text, AT_SYMLINK_FOLLOW));
+}
+
+int shmring_segment_open(const char *name)
+{
+    struct path path = path_of_name(name);
+    int fd = or_errno(open(path.text, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+    struct stat status;
+    if (fd < 0 || (fstat(fd, &status) == 0 && status.st_uid == geteuid() && !(status.st_mode & 022)))
+        return fd;
+    close(fd);
+    return -EPERM;
+}
+
+int shmring_segment_unlink(int fd, const char *name)
+{
+    struct path path = path_of_name(name);
+    struct stat ours, named;
+    /* A newer queue may have taken the name since ours lost it. */
+    if (fd >= 0 && fstat(fd, &ours) == 0 && stat(path.text, &named) == 0 && ours.st_ino != named.st_ino)
+        return -ENOENT;
+    return or_errno(unlink(path.text));
+}
+
+int shmring_segment_reopen(int fd)
+{
+    struct path path = path_of_descriptor(fd);
+    return or_errno(open(path.text, O_RDONLY | O_CLOEXEC));
+}
+
+int shmring_segment_measure(int fd, uint64_t *length, uint64_t *committed)
+{
+    struct stat status;
+    if (fstat(fd, &status) < 0)
+        return -errno;
+    *length = (uint64_t)status.st_size;
+    *committed = (uint64_t)status.st_blocks * 512;
+    return 0;
+}
+
+/* The kernel would answer such a request with the OOM killer, not with an error. */
+static bool exceeds_all_memory(uint64_t size)
+{
+    struct sysinfo machine;
+    return size > COMMIT_STEP && sysinfo(&machine) == 0 &&
+           size / machine.mem_unit > machine.totalram + machine.totalswap;
+}
+
+int shmring_segment_commit(int fd, uint64_t offset, uint64_t size)
+{
+    if (exceeds_all_memory(size))
+        return refused(ENOMEM, "shared memory", size);
+    for (uint64_t done = 0; done < size;) {
+        uint64_t step = size - done < COMMIT_STEP ? size - done : COMMIT_STEP;
+        if (fallocate(fd, 0, (off_t)(offset + done), (off_t)step) == 0) {
+            done += step;
+        } else if (errno != EINTR) {
+            int error = errno;
+            shmring_segment_discard(fd, offset, done);
+            return refused(error, error == ENOSPC ? "space in " SHM_FOLDER : "shared memory", size);
+        }
+    }
+    return 0;
+}
+
+void shmring_segment_discard(int fd, uint64_t offset, uint64_t size)
+{
+    if (size)
+        (void)!fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size);
+}
+
+int shmring_segment_map(int fd, uint64_t offset, uint64_t size, char **address)
+{
+    void *mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)offset);
+    if (mapped == MAP_FAILED)
+        return refused(errno, "address space", size);
+    /* A core dump would read, and so fill, every hole. */
+    madvise(mapped, size, MADV_DONTDUMP);
+    *address = mapped;
+    return 0;
+}
+
+void shmring_segment_unmap(void *address, uint64_t size)
+{
+    if (address)
+        munmap(address, size);
+}
+
+void shmring_segment_prefault(void *address, uint64_t size) { madvise(address, size, MADV_POPULATE_WRITE); }
+
+void shmring_segment_make_private(int fd, uint64_t offset, uint64_t size, void *address)
+{
+    mmap(address, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, fd, (off_t)offset);
+    madvise(address, size, MADV_DONTDUMP);
+}
+
+void shmring_segment_drop_private_pages(void *address, uint64_t size) { madvise(address, size, MADV_DONTNEED); }
+
+static struct flock byte_range(short type, uint64_t first, uint64_t count)
+{
+    return (struct flock){.l_type = type, .l_whence = SEEK_SET, .l_start = (off_t)first, .l_len = (off_t)count};
+}
+
+int shmring_segment_lock(int fd, uint64_t first, uint64_t count)
+{
+    struct flock range = byte_range(F_RDLCK, first, count);
+    return or_errno(fcntl(fd, F_OFD_SETLK, &range));
+}
+
+void shmring_segment_unlock(int fd, uint64_t byte)
+{
+    struct flock range = byte_range(F_UNLCK, byte, 1);
+    fcntl(fd, F_OFD_SETLK, &range);
+}
+
+bool shmring_segment_is_locked(int fd, uint64_t first, uint64_t count)
+{
+    struct flock range = byte_range(F_WRLCK, first, count);
+    return fcntl(fd, F_OFD_GETLK, &range) < 0 || range.l_type != F_UNLCK;
+}

@@ -1,0 +1,93 @@
+# What the encoder and the decoder agree on. A value is a tag byte and then, unaligned, what is listed.
+
+cdef enum Tag:
+    NONE
+    FALSE
+    TRUE
+    INT32
+    INT64
+    FLOAT
+    BYTES  # length, data
+    BYTEARRAY  # length, data
+    TEXT  # length, widest code point, data as CPython stores it
+    KEY  # a short ASCII string: cache slot (u8), length (u8), data
+    TUPLE  # length, values
+    LIST  # length, values
+    DICT  # length, keys and values in turn
+    SCALAR  # type number (u8), data
+    ARRAY  # type number (u8), ndim (u8), order (u8), shape, strides if STRIDED, data
+    TENSOR  # an ARRAY value, then its dtype's name or None
+    PICKLE  # a value (pickle, arrays)
+    SEEN  # the index of an earlier REMEMBERED value
+    REMEMBERED = 128  # added to a tag
+
+cdef enum Order:
+    C_ORDER
+    F_ORDER
+    STRIDED
+
+cdef enum:
+    # Data of this size is in the record's next block instead of the body.
+    SMALLEST_BLOCK = 8 << 10
+    LARGEST_BODY = 16 << 10
+    LONGEST_KEY = 32
+    MOST_DIMENSIONS = 64
+
+# Lengths below this take one byte; the others take this byte and eight more.
+cdef uint8_t LONG_LENGTH = 255
+
+# By type number, as a pickle would restore them: `longlong` comes back as `int64`.
+cdef list PLAIN_DTYPES = [None] * (NPY_HALF + 1)
+cdef dict SCALAR_TYPE_NUMBERS = {}
+for code in "?bBhHiIlLqQefdgFDG":
+    PLAIN_DTYPES[np.dtype(code).num] = np.dtype(np.dtype(code).str)
+    SCALAR_TYPE_NUMBERS[np.dtype(code).type] = np.dtype(code).num
+
+
+cdef inline bint has_plain_dtype(cnp.ndarray array) noexcept:
+    cdef int number = cnp.PyArray_TYPE(array)
+    cdef cnp.dtype dtype = <cnp.dtype>cnp.PyArray_DESCR(array)
+    return (
+        (number <= cnp.NPY_CLONGDOUBLE or number == NPY_HALF)
+        and number >= 0
+        and cnp.PyArray_ISNOTSWAPPED(array)
+        and not cnp.PyDataType_HASFIELDS(dtype)
+        and not PyDataType_METADATA(<void *>dtype)
+    )
+
+
+def is_plain_array(cnp.ndarray array not None):
+    """Whether the codec writes it itself."""
+    return has_plain_dtype(array)
+
+
+cdef inline cnp.ndarray new_array(dtype, int ndim, Py_ssize_t *shape, Py_ssize_t *strides, char *data, base,
+                                  bint fortran):
+    """Over `data`, which `base` keeps alive; or, if that is NULL, over new memory."""
+    cdef int flags = (cnp.NPY_ARRAY_F_CONTIGUOUS if fortran else 0) | (cnp.NPY_ARRAY_WRITEABLE if data else 0)
+    Py_INCREF(dtype)
+    array = <cnp.ndarray>PyArray_NewFromDescr(<PyTypeObject *>cnp.ndarray, <void *>dtype, ndim, shape,
+                                              strides, data, flags, NULL)
+    if base is not None:
+        cnp.set_array_base(array, base)
+    return array
+
+
+cdef inline char *extend(shmring_buffer *buffer, size_t size) except NULL:
+    cdef char *added = shmring_buffer_extend(buffer, size)
+    if not added:
+        raise MemoryError(f"not enough memory for {buffer.size + size:,} bytes of message")
+    return added
+
+
+cdef inline int hold(shmring_buffer *objects, obj) except -1:
+    (<PyObject **>extend(objects, sizeof(PyObject *)))[0] = <PyObject *>obj
+    Py_INCREF(obj)
+    return 0
+
+
+cdef inline void let_go(shmring_buffer *objects) noexcept:
+    cdef size_t at
+    for at in range(objects.size // sizeof(PyObject *)):
+        Py_XDECREF((<PyObject **>objects.data)[at])
+    shmring_buffer_clear(objects)

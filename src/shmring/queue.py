@@ -1,0 +1,194 @@
+"""The queue's public classes: arguments, names and travel between processes."""
+
+import errno
+import math
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from operator import index
+from queue import Empty, Full
+from time import monotonic
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from . import _core, _pickling, _tensors
+from ._errors import RowSizeWarning, ShutDown
+
+T = TypeVar("T")
+R = TypeVar("R")
+Q = TypeVar("Q", bound="Queue[Any]")
+
+_MEGABYTE = 1 << 20
+_NO_LIMIT = 1 << 60
+_LONGEST_NAME = 255
+_LONGEST_TURN = 0.001  # seconds for which aput and aget may keep other tasks from running
+_NAME_ERRORS = {
+    errno.EEXIST: "a queue or other shared memory of this name exists: attach to it, or unlink it first",
+    errno.ENOENT: "there is no queue of this name",
+    errno.EACCES: "the shared memory belongs to another user",
+    errno.EPERM: "another user owns this shared memory or can write it, and messages can run code",
+    errno.EBADMSG: "this shared memory is not a queue",
+    errno.EPROTO: f"the queue has another format version than this release's ({_core.FORMAT})",
+    errno.ENODATA: "the queue's shared memory has been truncated",
+}
+
+
+def _warn_oversize(size: int, limit: int) -> None:
+    warnings.warn(
+        f"a message of {size / _MEGABYTE:.3g} MB ({size:,} bytes) exceeds max_rowsize={limit / _MEGABYTE:g} MB;"
+        " such messages are copied through one-off memory, which is slower",
+        RowSizeWarning,
+        stacklevel=2,
+    )
+
+
+_core.bind(ShutDown, _pickling.dumps, _tensors.describe, _tensors.rebuild, _warn_oversize)
+
+
+def _row_bytes(max_rowsize: float | None) -> int:
+    if max_rowsize is None:
+        return 0
+    if not max_rowsize > 0:
+        raise ValueError(f"max_rowsize must be a positive number of MB or None, not {max_rowsize!r}")
+    return math.ceil(min(max_rowsize * _MEGABYTE, _NO_LIMIT))
+
+
+@contextmanager
+def _file_name(name: str) -> Iterator[bytes]:
+    """Checks a queue's name, and explains what goes wrong with it."""
+    if not isinstance(name, str):
+        raise TypeError(f"a queue's name must be a str, not {type(name).__name__}")
+    encoded = os.fsencode(name.removeprefix("/"))
+    if encoded in (b"", b".", b"..") or b"/" in encoded or b"\0" in encoded or len(encoded) > _LONGEST_NAME:
+        raise ValueError(f"invalid queue name {name!r}: use 1 to {_LONGEST_NAME} bytes, with no '/' or NUL")
+    try:
+        yield encoded
+    except OSError as error:
+        reason = _NAME_ERRORS.get(error.errno or 0, error.strerror)
+        if error.errno == errno.ENOENT and not os.path.isdir("/dev/shm"):
+            reason = "named queues need /dev/shm, which is missing"
+        raise OSError(error.errno, reason, name) from None
+
+
+if TYPE_CHECKING:
+    from ._core import Endpoint as _Endpoint
+else:
+
+    class _Endpoint(_core.Endpoint, Generic[T]):
+        pass
+
+
+class Queue(_Endpoint[T]):
+    """A `multiprocessing.Queue` in shared memory.
+
+    `maxsize` bounds the number of messages; 0 or less means no bound. With `copy_out`, received arrays are
+    private copies instead of shared memory. A message over `max_rowsize` MB takes a slower route whose memory
+    is not kept, with a RowSizeWarning. A queue with a `name` lives until `unlink()`; see `attach`.
+    """
+
+    _name: str | None = None
+    _turn_ends = 0.0
+
+    def __init__(
+        self,
+        maxsize: int = 0,
+        copy_out: bool = False,
+        max_rowsize: float | None = None,
+        *,
+        name: str | None = None,
+    ) -> None:
+        settings = 0 if maxsize <= 0 else min(index(maxsize), _NO_LIMIT), copy_out, _row_bytes(max_rowsize)
+        if name is None:
+            self._create(*settings, None)
+        else:
+            with _file_name(name) as file_name:
+                self._create(*settings, file_name)
+            self._name = name
+
+    @classmethod
+    def attach(cls: type[Q], name: str) -> Q:
+        """Open the queue that some process of this user made with `Queue(name=name)`."""
+        queue = cls.__new__(cls)
+        queue._attach(name)
+        return queue
+
+    def _attach(self, name: str) -> None:
+        with _file_name(name) as file_name:
+            self._open_named(file_name)
+        self._name = name
+
+    def unlink(self) -> None:
+        """Remove the queue's name. Whoever has it open can go on using it."""
+        if self._name is None:
+            raise ValueError("only a named queue can be unlinked; an unnamed one ends with its last user")
+        with _file_name(self._name) as file_name:
+            self._unlink(file_name)
+
+    async def aput(self, obj: T) -> None:
+        """`put` for asyncio. If it is cancelled, nothing was sent."""
+        if monotonic() < self._turn_ends:
+            try:
+                return self._offer(obj)
+            except Full:
+                pass
+        return await self._retry(partial(self._offer, obj), putting=True)
+
+    async def aget(self) -> T:
+        """`get` for asyncio. If it is cancelled, nothing was taken."""
+        if monotonic() < self._turn_ends:
+            try:
+                return self._poll()
+            except Empty:
+                pass
+        return await self._retry(self._poll, putting=False)
+
+    async def _retry(self, attempt: Callable[[], R], putting: bool) -> R:
+        from ._watcher import retry  # asyncio is slow to import
+
+        result = await retry(attempt, Full if putting else Empty, partial(self._watch, putting), (self, putting))
+        self._turn_ends = monotonic() + _LONGEST_TURN
+        return result
+
+    def join_thread(self) -> None:
+        """Does nothing, after `close()`: there is no feeder thread, and a put that returned is complete."""
+        if not self._closed:
+            raise AssertionError(f"Queue {self!r} not closed")
+
+    def cancel_join_thread(self) -> None:
+        """Does nothing: a process never waits for the queue when it exits."""
+
+    def __enter__(self: Q) -> Q:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> tuple[Any, dict[str, Any]]:
+        from multiprocessing import context, reduction  # slow to import
+
+        if self._name is not None and context.get_spawning_popen() is None:
+            return None, vars(self)
+        context.assert_spawning(self)
+        return reduction.DupFd(self._descriptor), vars(self)
+
+    def __setstate__(self, state: tuple[Any, dict[str, Any]]) -> None:
+        descriptor, attributes = state
+        vars(self).update(attributes)
+        if descriptor is None:
+            self._attach(attributes["_name"])
+        else:
+            self._open(descriptor.detach())
+
+
+class JoinableQueue(Queue[T]):
+    """A Queue whose `join()` waits until `task_done()` has been called for every message."""
+
+    def task_done(self) -> None:
+        """Count one message as dealt with."""
+        if not self._finish_one():
+            raise ValueError("task_done() called too many times")
+
+    def join(self) -> None:
+        """Wait until every message that was put has been dealt with."""
+        self._wait_until_finished()

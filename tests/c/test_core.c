@@ -1,0 +1,153 @@
+#include <pthread.h>
+
+#include "lease.h"
+#include "messages.h"
+
+#define KIB UINT64_C(1024)
+#define MIB (KIB * KIB)
+
+static void records_keep_their_order_across_pages(void)
+{
+    struct shmring_queue *queue = new_queue(0);
+    for (uint32_t number = 0; number < 3000; number++)
+        put_message(queue, number, 8 + number % 700 * 8, number % 9 ? 0 : 8 * KIB + number * 8);
+    CHECK(shmring_depth(queue) == 3000);
+    for (int64_t number = 0; number < 3000; number++)
+        CHECK(get_message(queue) == number);
+    CHECK(stats_of(queue).queued_bytes == 0 && stats_of(queue).leased_bytes == 0);
+    shmring_release_spare_memory(queue);
+    CHECK(stats_of(queue).committed_bytes < MIB);
+    shmring_close(queue);
+}
+
+static void steady_traffic_recycles_pages_and_blocks(void)
+{
+    struct shmring_queue *queue = new_queue(0);
+    for (uint32_t number = 0; number < 2000; number++) {
+        put_message(queue, number, 4000, 40000);
+        CHECK(get_message(queue) == number);
+    }
+    CHECK(stats_of(queue).committed_bytes < MIB);
+    shmring_close(queue);
+}
+
+static void a_batch_is_all_or_nothing(void)
+{
+    struct shmring_queue *queue = new_queue(100);
+    struct shmring_buffer batch = {0}, taken = {0};
+    put_message(queue, 0, 8, 0);
+    for (uint32_t number = 1; number <= 100; number++)
+        add_message(queue, &batch, number, 3000, 0);
+    CHECK(shmring_put(queue, &batch, 100) == -EAGAIN && shmring_depth(queue) == 1);
+    CHECK(get_message(queue) == 0);
+    CHECK(shmring_put(queue, &batch, 100) == 0);
+    CHECK(shmring_take(queue, &taken, 1000) == 100);
+    CHECK(taken.size == batch.size && !memcmp(taken.data, batch.data, batch.size));
+    CHECK(shmring_take(queue, &taken, 1) == -EAGAIN);
+    shmring_buffer_free(&batch);
+    shmring_buffer_free(&taken);
+    shmring_close(queue);
+}
+
+static void blocks_are_aligned_apart_and_reused_lowest_first(void)
+{
+    struct shmring_queue *queue = new_queue(0);
+    uint64_t ids[300], again;
+    for (uint64_t at = 0; at < 300; at++) {
+        CHECK(shmring_claim_mapped(queue, 20000, 0, &ids[at]) == 1);
+        CHECK((uintptr_t)shmring_block_address(queue, ids[at]) % 4096 == 0);
+        fill(shmring_block_address(queue, ids[at]), 20000, at);
+    }
+    for (uint64_t at = 0; at < 300; at++)
+        check_filled(shmring_block_address(queue, ids[at]), 20000, at);
+    shmring_free(queue, ids[250]);
+    shmring_free(queue, ids[7]);
+    CHECK(shmring_claim(queue, 20000, 0, &again) == 0 && again == ids[7]);
+    CHECK(shmring_claim(queue, 20000, 0, &again) == 0 && again == ids[250]);
+    shmring_close(queue);
+}
+
+static void a_block_commits_its_size_not_its_class(void)
+{
+    struct shmring_queue *queue = new_queue(0);
+    uint64_t id, before = stats_of(queue).committed_bytes;
+    CHECK(shmring_claim(queue, 9 * MIB, SHMRING_BLOCK_ONE_OFF, &id) == 1);
+    CHECK(stats_of(queue).committed_bytes - before < 9 * MIB + 128 * KIB);
+    shmring_free(queue, id);
+    CHECK(stats_of(queue).committed_bytes - before < 128 * KIB);
+    CHECK(shmring_claim(queue, UINT64_C(1) << 50, 0, &id) == -ENOMEM);
+    shmring_close(queue);
+}
+
+static void both_kinds_of_copy_are_exact_at_any_alignment(void)
+{
+    enum { SIZE = 20011 };
+    static char from[SIZE + 64], to[2 * SIZE + 66];
+    for (size_t at = 0; at < sizeof from; at++)
+        from[at] = (char)(at * 7 + at / 251);
+    for (size_t turn = 0; turn < 600; turn++) { /* enough for both to be tried */
+        char *start = to + 1 + turn % 64;
+        const char *pieces[] = {from + turn % 61, from};
+        memset(to, 0x55, sizeof to);
+        shmring_gather(start, pieces, 2, SIZE);
+        CHECK(!memcmp(start, pieces[0], SIZE) && !memcmp(start + SIZE, from, SIZE));
+        CHECK(start[-1] == 0x55 && start[2 * SIZE] == 0x55);
+    }
+}
+
+/* Threads share one handle, and so one mapping: that lets the thread sanitizer see every ordering. */
+enum { THREADS = 3, EACH = 4000 };
+static struct shmring_queue *shared;
+static _Atomic int times_seen[THREADS * EACH];
+
+static void *produce(void *first)
+{
+    for (uint32_t at = 0; at < EACH; at++)
+        put_message(shared, (uintptr_t)first + at, 8 + at % 50 * 64, at % 5 ? 0 : 8 * KIB + at % 7 * 4 * KIB);
+    return NULL;
+}
+
+static void *consume(void *unused)
+{
+    int64_t latest[THREADS] = {-1, -1, -1};
+    for (int64_t number; (number = get_message(shared)) != -ESHUTDOWN;) {
+        CHECK(number > latest[number / EACH]);
+        latest[number / EACH] = number;
+        ADD_RELAXED(times_seen[number], 1);
+        CHECK(shmring_finish(shared, 1));
+        if (number % 500 == 0)
+            shmring_release_spare_memory(shared);
+    }
+    return unused;
+}
+
+static void many_threads_get_each_message_once(void)
+{
+    pthread_t producers[THREADS], consumers[THREADS];
+    shared = new_queue(16);
+    for (uintptr_t at = 0; at < THREADS; at++) {
+        CHECK(!pthread_create(&producers[at], NULL, produce, (void *)(at * EACH)));
+        CHECK(!pthread_create(&consumers[at], NULL, consume, NULL));
+    }
+    for (int at = 0; at < THREADS; at++)
+        pthread_join(producers[at], NULL);
+    CHECK(shmring_close_tail(shared) == 0);
+    for (int at = 0; at < THREADS; at++)
+        pthread_join(consumers[at], NULL);
+    for (int at = 0; at < THREADS * EACH; at++)
+        CHECK(times_seen[at] == 1);
+    CHECK(shmring_is_finished(shared) && stats_of(shared).leased_bytes == 0);
+    shmring_close(shared);
+}
+
+int main(void)
+{
+    records_keep_their_order_across_pages();
+    steady_traffic_recycles_pages_and_blocks();
+    a_batch_is_all_or_nothing();
+    blocks_are_aligned_apart_and_reused_lowest_first();
+    a_block_commits_its_size_not_its_class();
+    both_kinds_of_copy_are_exact_at_any_alignment();
+    many_threads_get_each_message_once();
+    puts("ok");
+}

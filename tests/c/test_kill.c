@@ -1,0 +1,160 @@
+/* Usage: test_kill kill|stop POINT. A victim meets that fate the first time it passes the point, another
+ * the second time, and so on, until one gets through; after each, the survivor checks the queue. */
+#define _GNU_SOURCE
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "kill_point.h"
+#include "lease.h"
+#include "messages.h"
+#include "segment.h"
+
+enum { MESSAGES = 14, BODY = 16000, BLOCK = 300000 }; /* enough for a second page and a second chunk */
+
+static const char *fatal_point;
+static int fatal_signal, passes_left;
+static char name[64];
+static struct ledger {
+    _Atomic int64_t put, got;
+} *ledger;
+
+void shmring_kill_point(const char *point)
+{
+    if (passes_left && !strcmp(point, fatal_point) && !--passes_left)
+        raise(fatal_signal);
+}
+
+static pid_t fork_participant(void)
+{
+    shmring_before_fork();
+    pid_t child = fork();
+    CHECK(child >= 0);
+    (child ? shmring_after_fork_in_parent : shmring_after_fork_in_child)();
+    if (!child)
+        alarm(30);
+    return child;
+}
+
+static int wait_for(pid_t child)
+{
+    int status;
+    CHECK(waitpid(child, &status, WUNTRACED) == child);
+    return status;
+}
+
+/* So that the victim has something to recover from. */
+static void leave_a_corpse(struct shmring_queue *queue)
+{
+    pid_t child = fork_participant();
+    if (!child) {
+        uint64_t id;
+        CHECK(shmring_join(queue) == 0 && shmring_claim(queue, BLOCK, 0, &id) >= 0);
+        queue->header->tail.lock = queue->header->head.lock = queue->id;
+        _exit(0);
+    }
+    CHECK(wait_for(child) == 0);
+}
+
+static void hold_a_block_across_a_fork(struct shmring_queue *queue)
+{
+    uint64_t id;
+    struct shmring_lease lease;
+    CHECK(shmring_claim(queue, BLOCK, 0, &id) >= 0 && shmring_lease_open(queue, &lease, id) == 0);
+    fill(lease.data, BLOCK, 5);
+    shmring_before_fork();
+    shmring_after_fork_in_parent();
+    check_filled(lease.data, BLOCK, 5);
+    shmring_lease_close(queue, &lease);
+}
+
+static void live_as_victim(struct shmring_queue *queue)
+{
+    struct shmring_queue *named;
+    CHECK(shmring_join(queue) == 0);
+    shmring_wait(queue, SHMRING_MESSAGE, 1, shmring_now() + 200 * SHMRING_MICROSECOND);
+    shmring_event_arm(&queue->header->tail.moved);
+    for (; ledger->put < MESSAGES; ledger->put++)
+        put_message(queue, (uint64_t)ledger->put, BODY, ledger->put % 3 ? 0 : BLOCK);
+    for (; ledger->got < MESSAGES - 2; ledger->got++)
+        CHECK(get_message(queue) == ledger->got);
+    hold_a_block_across_a_fork(queue);
+    shmring_tidy(queue);
+    shmring_release_spare_memory(queue);
+    CHECK(shmring_create(&named, (struct shmring_identity){0}, name) == 0);
+    CHECK(shmring_segment_unlink(-1, name) == 0);
+}
+
+/* Tries all the ways of taking things from the dead. */
+static void check_while_stopped(struct shmring_queue *queue, uint32_t corpse)
+{
+    struct shmring_header *header = queue->header;
+    uint32_t tail = header->tail.lock, head = header->head.lock;
+    shmring_wait(queue, SHMRING_TAIL_LOCK, 1, 0);
+    shmring_wait(queue, SHMRING_HEAD_LOCK, 1, 0);
+    CHECK(header->tail.lock == (tail == corpse ? 0 : tail) && header->head.lock == (head == corpse ? 0 : head));
+    shmring_release_spare_memory(queue);
+    for (int turn = 0; turn < 8; turn++) { /* scribbles on whatever that freed */
+        uint64_t id, size = turn % 2 ? BLOCK : 128 << 10;
+        CHECK(shmring_claim_mapped(queue, size, 0, &id) >= 0);
+        memset(shmring_block_address(queue, id), 0xff, size);
+        shmring_free(queue, id);
+    }
+}
+
+/* Only a call in progress is in doubt: its put may have happened, and so may its get. */
+static void check_afterwards(struct shmring_queue *queue)
+{
+    shmring_release_spare_memory(queue);
+    put_message(queue, 1000, BODY, BLOCK);
+    int64_t expected = ledger->got, number = get_message(queue);
+    if (number != expected && ledger->put == MESSAGES && expected < MESSAGES - 2)
+        expected++;
+    for (; number != 1000; number = get_message(queue))
+        CHECK(number == expected++);
+    CHECK(expected == ledger->put || expected == ledger->put + 1);
+    CHECK(shmring_depth(queue) == 0 && stats_of(queue).leased_bytes == 0 && stats_of(queue).queued_bytes == 0);
+    shmring_release_spare_memory(queue);
+    CHECK(stats_of(queue).committed_bytes < 128 * 1024 + 12 * shmring_round_to_pages(1));
+    CHECK(shmring_segment_open(name) == -ENOENT);
+}
+
+static bool try_with_victim(int pass)
+{
+    struct shmring_queue *queue = new_queue(0);
+    *ledger = (struct ledger){0};
+    leave_a_corpse(queue);
+    uint32_t corpse = queue->header->tail.lock;
+    pid_t victim = fork_participant();
+    if (!victim) {
+        passes_left = pass;
+        live_as_victim(queue);
+        _exit(0);
+    }
+    int status = wait_for(victim);
+    if (WIFSTOPPED(status)) {
+        check_while_stopped(queue, corpse);
+        kill(victim, SIGCONT);
+        CHECK(wait_for(victim) == 0);
+    } else {
+        CHECK(status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL));
+    }
+    check_afterwards(queue);
+    shmring_close(queue);
+    return status != 0;
+}
+
+int main(int count, char **arguments)
+{
+    CHECK(count == 3);
+    fatal_signal = strcmp(arguments[1], "stop") ? SIGKILL : SIGSTOP;
+    fatal_point = arguments[2];
+    snprintf(name, sizeof name, "test-kill-%d", getpid());
+    ledger = mmap(NULL, sizeof *ledger, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    int victims = 0;
+    while (try_with_victim(victims + 1))
+        victims++;
+    CHECK(victims > 0);
+    puts("ok");
+}

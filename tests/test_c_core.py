@@ -1,0 +1,85 @@
+"""Builds and runs the tests in tests/c and the model in tests/model."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+WARNINGS = ["-Wall", "-Wextra", "-Werror"]
+PROGRAMS = {"test_core": ["queue", "copy"], "test_records": ["records"], "test_kill": ["queue", "copy"]}
+KILL_POINTS = sorted(
+    {name for path in ROOT.glob("csrc/*/*.c") for name in re.findall(r'KILL_POINT\("(\w+)"\)', path.read_text())}
+)
+
+
+def run(*command, cwd=None):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=100)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def build(folder, program, *flags, compiler="gcc"):
+    folders = [ROOT / "csrc" / name for name in PROGRAMS[program]]
+    sources = [ROOT / f"tests/c/{program}.c", *(path for name in folders for path in name.glob("*.c"))]
+    includes = [f"-I{name}" for name in folders]
+    run(compiler, "-std=gnu11", "-O1", "-g", "-pthread", *WARNINGS, *flags, *includes, *sources, "-o", folder / program)
+    return folder / program
+
+
+def needs(*programs):
+    return pytest.mark.skipif(not all(map(shutil.which, programs)), reason=f"needs {' and '.join(programs)}")
+
+
+@pytest.mark.parametrize("program", ["test_core", "test_records"])
+def test_under_address_and_undefined_behaviour_sanitizers(program, tmp_path):
+    run("setarch", "-R", build(tmp_path, program, "-fsanitize=address,undefined", "-fno-sanitize-recover=all"))
+
+
+def test_under_thread_sanitizer(tmp_path):
+    # It does not model fences; the only ones order wake-ups, which the model covers.
+    assert run("setarch", "-R", build(tmp_path, "test_core", "-fsanitize=thread", "-Wno-tsan")) == "ok\n"
+
+
+@needs("aarch64-linux-gnu-gcc", "qemu-aarch64")
+@pytest.mark.parametrize("program", ["test_core", "test_records"])
+def test_on_arm64(program, tmp_path):
+    run("qemu-aarch64", build(tmp_path, program, "-static", compiler="aarch64-linux-gnu-gcc"))
+
+
+@pytest.fixture(scope="module")
+def kill_test(tmp_path_factory):
+    return build(tmp_path_factory.mktemp("kill"), "test_kill", "-DSHMRING_KILL_POINTS")
+
+
+@pytest.mark.parametrize("point", KILL_POINTS)
+@pytest.mark.parametrize("fate", ["kill", "stop"])
+def test_the_queue_survives_a_fault_at_every_point(kill_test, fate, point):
+    assert run(kill_test, fate, point) == "ok\n"
+
+
+def check_model(folder, *defines):
+    run("spin", *defines, "-a", ROOT / "tests/model/queue.pml", cwd=folder)
+    run("gcc", "-O1", "-DSAFETY", "-DCOLLAPSE", "-w", "pan.c", "-o", "pan", cwd=folder)
+    return run("./pan", "-m200000", "-w25", cwd=folder)
+
+
+@needs("spin")
+def test_the_model_has_no_loss_duplication_or_deadlock(tmp_path):
+    report = check_model(tmp_path)
+    assert "errors: 0" in report and "too small" not in report and "not completed" not in report
+
+
+@needs("spin")
+@pytest.mark.parametrize(
+    ("bug", "finding"),
+    [
+        ("SLEEP_WITHOUT_LOOKING_AGAIN", "invalid end state"),
+        ("TAKEOVER_WITHOUT_COMPARING", "assertion violated"),
+        ("PLACE_WRITTEN_IN_PLACE", "assertion violated"),
+    ],
+)
+def test_the_model_finds_a_planted_bug(bug, finding, tmp_path):
+    assert f"pan:1: {finding}" in check_model(tmp_path, f"-DBUG_{bug}")
