@@ -61,7 +61,7 @@ inline sleep_unless(condition, event) {
         if
         :: asleep_on[ME] == 255
         /* A waker killed before its system call is one killed before `wake`: both end in this timeout. */
-        :: d_step { timeout && kills > 0 && (condition || dead[lock[TAIL]] || dead[lock[HEAD]]) -> asleep_on[ME] = 255 }
+        :: atomic { timeout && kills > 0 && (condition || dead[lock[TAIL]] || dead[lock[HEAD]]) -> asleep_on[ME] = 255 }
         fi
     fi
 }
@@ -154,7 +154,7 @@ active [2] proctype consumer() {
             sleep_unless(count[TAIL] > count[HEAD] || closed, TAIL)
         fi
     od;
-    d_step { /* nothing that a put acknowledged is lost */
+    atomic { /* nothing that a put acknowledged is lost */
         for (message : 1 .. MESSAGES) { assert(taken[message] || !acknowledged[message]) };
         message = 0
     };

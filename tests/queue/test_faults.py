@@ -1,0 +1,214 @@
+"""Kills, stops, signals, exits and short resources. tests/c/test_kill.c aims at single instructions."""
+
+import mmap
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from chaos import Chaos
+from support import MIB, PATIENCE, process_state, python_command, run_script, running, unshare, wait_until
+
+import shmring
+
+TAIL_LOCK, HEAD_LOCK = 256, 768  # offsets in the header: see csrc/queue/layout.h
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_chaos_tears_repeats_and_leaks_nothing(named, name):
+    chaos = Chaos(shmring.Queue(64, name=name if named else None), 3, 3, 20_000_000, seed=named)
+    while chaos.kills < (200 if named else 1000):
+        chaos.strike(0.006)
+    received, _ = chaos.finish()
+    assert received > 1000 and chaos.most_committed < 24 * MIB
+
+
+def hold_lock(queue, offset, ready):
+    queue.stats()  # joins, taking the newest id
+    header = memoryview(mmap.mmap(queue._descriptor, 4096)).cast("I")
+    header[offset // 4] = header[14] - 1
+    ready.put(None)
+    os.kill(os.getpid(), signal.SIGSTOP)
+
+
+@pytest.mark.parametrize("offset", [TAIL_LOCK, HEAD_LOCK])
+def test_a_stopped_lock_holder_stalls_only_its_end_and_only_while_it_lives(queue, offset):
+    ready = shmring.Queue()
+    queue.put_many("ab")
+    with running(hold_lock, queue, offset, ready, exitcode=-signal.SIGKILL) as holder:
+        ready.get(timeout=PATIENCE)
+        if offset == TAIL_LOCK:
+            pytest.raises(shmring.Full, queue.put_nowait, "lost")
+            pytest.raises(shmring.Full, queue.put, "lost", timeout=0.3)
+            assert queue.get_nowait() == "a"
+        else:
+            pytest.raises(shmring.Empty, queue.get_nowait)
+            pytest.raises(shmring.Empty, queue.get, timeout=0.3)
+            queue.put_nowait("c")
+        holder.kill()
+    queue.put_nowait("z")
+    assert queue.get_many(9, False) == list("bz" if offset == TAIL_LOCK else "abcz")
+
+
+def test_a_process_stopped_in_a_large_copy_delays_nobody(queue):
+    def produce():
+        array = np.ones(512 * MIB, np.uint8)
+        queue.put(array)
+
+    with running(produce) as producer:
+        wait_until(lambda: queue.stats()["committed_bytes"] > 4 * MIB)
+        os.kill(producer.pid, signal.SIGSTOP)
+        wait_until(lambda: process_state(producer.pid) in "TZ")
+        queue.put_nowait(np.zeros(MIB))
+        messages = queue.get_many(2, False)
+        os.kill(producer.pid, signal.SIGCONT)
+    messages += queue.get_many(1) if len(messages) == 1 else []
+    assert sorted(array.min() for array in messages) == [0, 1]
+
+
+def test_processes_in_different_pid_namespaces_share_a_queue(name):
+    wrapper = unshare("--pid", "--fork", "--kill-child", "--mount-proc")
+    code = f"""
+        import os, numpy as np, shmring
+        assert os.getpid() == 1
+        queue = shmring.Queue.attach({name!r})
+        me = os.urandom(8)
+        for number in range(20_000):
+            queue.put((me, number, np.full(number % 3 * 1000, number)), timeout=30)
+    """
+    queue, counts = shmring.Queue(8, name=name), {}
+    producers = [subprocess.Popen([*wrapper, *python_command(code)]) for _ in range(3)]
+    for _ in range(60_000):
+        producer, number, array = queue.get(timeout=PATIENCE)
+        assert number == counts.get(producer, 0) and (array == number).all()
+        counts[producer] = number + 1
+    assert [producer.wait(PATIENCE) for producer in producers] == [0, 0, 0]
+
+
+def test_leaving_with_blocked_threads_and_held_arrays_is_silent():
+    code = """
+        import threading, numpy as np, shmring
+        empty, full, busy, tasks = shmring.Queue(), shmring.Queue(1), shmring.Queue(2), shmring.JoinableQueue()
+        full.put(0), tasks.put(0), empty.put(np.ones(9000))
+        held = empty.get()
+        def produce():
+            while True:
+                busy.put(np.ones(500_000))
+        for work in empty.get, lambda: full.put(1), tasks.join, produce, lambda: any(a is None for a in busy):
+            threading.Thread(target=work, daemon=True).start()
+        while not (empty.stats()["get_waits"] and full.stats()["put_waits"]):
+            pass
+        print("leaving")
+    """
+    assert run_script(code) == "leaving"
+
+
+@pytest.mark.parametrize("call", ["empty.get()", "full.put(1)", "full.join()", "asyncio.run(empty.aget())"])
+def test_a_blocked_call_sleeps_and_answers_ctrl_c(call):
+    code = f"""
+        import asyncio, signal, shmring
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        empty, full = shmring.Queue(), shmring.JoinableQueue(1)
+        full.put(0)
+        try:
+            print("blocking", flush=True)
+            {call}
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    with subprocess.Popen(python_command(code), stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout.readline() == "blocking\n"
+        wait_until(lambda: process_state(process.pid) == "S")
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=PATIENCE)[0] == "interrupted\n"
+
+
+def test_an_unnamed_queue_leaves_nothing_after_kill_9():
+    before = set(os.listdir("/dev/shm"))
+    code = "import os, shmring; queue = shmring.Queue(); queue.put(bytes(10**7)); os.kill(os.getpid(), 9)"
+    assert subprocess.run([sys.executable, "-c", code], timeout=PATIENCE).returncode == -9
+    assert set(os.listdir("/dev/shm")) <= before
+
+
+def with_mounts(script):
+    return [*unshare("--mount"), "sh", "-c", f'{script} && exec "$@"', "sh"]
+
+
+def test_a_docker_sized_dev_shm_limits_only_named_queues():
+    code = """
+        import numpy as np, shmring
+        big = np.ones(100 << 20, np.uint8)
+        unnamed, named = shmring.Queue(), shmring.Queue(name="small")
+        unnamed.put(big)
+        named.put("before")
+        try:
+            named.put(big)
+        except OSError as error:
+            print(error.strerror)
+        for size in 60, 30, 50:  # each needs the memory that the one before left idle
+            named.put(big[: size << 20])
+            print(*map(len, named.get_many(2)))
+        print(unnamed.get().all())
+    """
+    assert run_script(code, *with_mounts("mount -t tmpfs -o size=64m none /dev/shm")).splitlines() == [
+        "not enough space in /dev/shm for 104,857,600 more bytes (No space left on device)",
+        f"6 {60 << 20}",
+        f"{30 << 20}",
+        f"{50 << 20}",
+        "True",
+    ]
+
+
+def test_without_dev_shm_only_named_queues_are_refused():
+    code = """
+        import shmring
+        queue = shmring.Queue()
+        queue.put(bytes(10**6))
+        try:
+            shmring.Queue(name="nowhere")
+        except OSError as error:
+            print(len(queue.get()), error.strerror)
+    """
+    output = run_script(code, *with_mounts("mount -t tmpfs none /dev && mknod /dev/null c 1 3"))
+    assert output == "1000000 named queues need /dev/shm, which is missing"
+
+
+def test_few_descriptors_limit_queues_but_not_arrays():
+    code = """
+        import resource, numpy as np, shmring
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        queues = []
+        try:
+            while True:
+                queues.append(shmring.Queue())
+        except OSError as error:
+            print(error.strerror)
+        queues[0].put_many(np.ones(9000) for _ in range(500))
+        print(len(queues) > 25, len(queues[0].get_many(999)))
+    """
+    assert run_script(code).splitlines() == ["Too many open files", "True 500"]
+
+
+def test_an_address_space_limit_is_named_and_loses_no_message():
+    code = """
+        import os, resource, numpy as np, shmring
+        queue, array = shmring.Queue(), np.ones(200 << 20, np.uint8)
+        queue.put(array)
+        used = int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGE_SIZE")
+        resource.setrlimit(resource.RLIMIT_AS, (used + (50 << 20), -1))
+        for call in lambda: queue.put(array), queue.get:
+            try:
+                call()
+            except MemoryError as error:
+                print(str(error).split(" for ")[0])
+        resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+        print(queue.get().all(), queue.empty(), queue.stats()["committed_bytes"] < 201 << 20)
+    """
+    assert run_script(code).splitlines() == ["not enough address space"] * 2 + ["True True True"]
+
+
+def test_the_extension_has_no_kill_points():
+    assert b"before_commit" not in Path(shmring._core.__file__).read_bytes()

@@ -1,0 +1,92 @@
+from types import SimpleNamespace
+
+import pytest
+from support import MIB, descriptors, run_script, run_to_end
+
+import shmring
+
+torch = pytest.importorskip("torch")
+
+DTYPES = sorted({dtype for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)}, key=str)
+WRAPPERS = [(lambda tensor: [tensor], lambda got: got[0]), (lambda tensor: SimpleNamespace(t=tensor), lambda got: got.t)]
+
+
+@pytest.fixture(params=WRAPPERS, ids=["native", "pickled"])
+def send(request, queue):
+    wrap, unwrap = request.param
+
+    def send(tensor):
+        queue.put(wrap(tensor))
+        return unwrap(queue.get_nowait())
+
+    return send
+
+
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+@pytest.mark.parametrize("size", [16, 32768])
+def test_every_dtype_crosses_bit_for_bit(send, size):
+    for dtype in DTYPES:
+        if not str(dtype).startswith("torch.q"):
+            bits = torch.randint(2 if dtype is torch.bool else 256, (size,), dtype=torch.uint8)
+            got = send(bits.view(dtype))
+            assert got.dtype is dtype and torch.equal(got.view(torch.uint8), bits)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.tensor(3.5, dtype=torch.bfloat16),
+        lambda: torch.empty(0, 3),
+        lambda: torch.rand(90, 90).T,
+        lambda: torch.rand(190, 190)[1::2, ::3],
+        lambda: torch.rand(5).expand(900, 5),
+        lambda: torch.rand(3000, dtype=torch.cfloat).conj(),
+        lambda: torch.rand(3000, requires_grad=True),
+        lambda: torch.nn.Parameter(torch.rand(3000)),
+        lambda: torch.eye(4).to_sparse(),
+    ],
+)
+def test_tensors_cross_by_value(send, make):
+    tensor = make()
+    got = send(tensor)
+    assert (type(got), got.requires_grad, got.layout) == (type(tensor), tensor.requires_grad, tensor.layout)
+    assert torch.equal(got.to_dense(), tensor.to_dense())
+    assert tensor.is_sparse or not (tensor.is_shared() or got.is_shared())
+
+
+def test_layout_identity_and_attributes_survive(send):
+    image = torch.rand(2, 3, 40, 40).to(memory_format=torch.channels_last)
+    tagged = torch.ones(3)
+    tagged.tag = "kept"
+    first, second, third = send((image, image, tagged))
+    assert first is second and first.stride() == image.stride() and third.tag == "kept"
+
+
+def test_the_sender_keeps_an_ordinary_tensor(send):
+    tensor = torch.ones(9000)
+    got = send(tensor)
+    tensor.resize_(90_000).zero_()
+    assert got.sum() == 9000
+
+
+def send_tensors(queue):
+    queue.put_many({"x": torch.full((9000,), number)} for number in range(200))
+
+
+def test_tensors_outlive_their_sender_and_cost_no_descriptor(context, queue):
+    run_to_end(send_tensors, queue, context=context)
+    before = descriptors()
+    kept = queue.get_many(200)
+    assert [message["x"][-1].item() for message in kept] == list(range(200)) and descriptors() <= before
+    assert queue.stats()["leased_bytes"] == 200 * 9000 * 8 and queue.stats()["pickled"] == 0
+
+
+def test_a_tensor_over_an_emplaced_array_is_handed_over(queue):
+    queue.emplace(lambda empty: torch.from_numpy(empty(MIB, "f4")).fill_(2))
+    assert queue.stats()["committed_bytes"] < 5 * MIB and queue.get_nowait().sum() == 2 * MIB
+
+
+def test_a_receiver_need_not_have_imported_torch(name):
+    shmring.Queue(name=name).put(torch.arange(3))
+    assert run_script(f"import shmring; print(shmring.Queue.attach({name!r}).get())") == "tensor([0, 1, 2])"
