@@ -74,14 +74,15 @@ static uint32_t extend_portable(uint32_t crc, const uint8_t *data, size_t size)
 {
     uint32_t state = ~crc;
     for (; size >= 8; data += 8, size -= 8)
-        state = shift(&by_8_bytes, state ^ shmring_load32(data)) ^ shift(&by_4_bytes, shmring_load32(data + 4));
+        state = shift(&by_8_bytes, state ^ shmring_load32(data)) ^
+                shift(&by_4_bytes, shmring_load32(data + 4));
     for (; size; data++, size--)
         state = state >> 8 ^ by_4_bytes.of_byte[3][(state ^ *data) & 255];
     return ~state;
 }
 
 #ifdef CRC_INSTRUCTIONS
-enum { LANE = 512 };
+enum { LANE = 512, LANES = 3 };
 static struct shift_table by_lane;
 
 CRC_INSTRUCTIONS static inline uint32_t step_serially(uint64_t state, const uint8_t *data, size_t size)
@@ -97,20 +98,29 @@ CRC_INSTRUCTIONS static inline uint32_t step_serially(uint64_t state, const uint
     return state;
 }
 
-/* The instruction takes three cycles but can start on every one, so keep three lanes in flight. */
+/* The instruction takes three cycles but can start on every one, so keep three lanes in flight:
+ * adjacent runs of LANE bytes, each summed from zero. This takes `size` bytes of each. */
+CRC_INSTRUCTIONS static inline void step_lanes(uint64_t lanes[LANES], const uint8_t *data, size_t size)
+{
+    for (size_t at = 0; at < size; at += 8)
+        for (int i = 0; i < LANES; i++)
+            lanes[i] = STEP64(lanes[i], shmring_load64(data + i * LANE + at));
+}
+
+static inline uint32_t join_lanes(uint32_t state, const uint64_t lanes[LANES])
+{
+    for (int i = 0; i < LANES; i++)
+        state = shift(&by_lane, state) ^ lanes[i];
+    return state;
+}
+
 CRC_INSTRUCTIONS static uint32_t extend_in_lanes(uint32_t crc, const uint8_t *data, size_t size)
 {
     uint32_t state = ~crc;
-    for (; size >= 3 * LANE; data += 3 * LANE, size -= 3 * LANE) {
-        uint64_t first = 0, second = 0, third = 0;
-        for (const uint8_t *at = data; at < data + LANE; at += 8) {
-            first = STEP64(first, shmring_load64(at));
-            second = STEP64(second, shmring_load64(at + LANE));
-            third = STEP64(third, shmring_load64(at + 2 * LANE));
-        }
-        state = shift(&by_lane, state) ^ first;
-        state = shift(&by_lane, state) ^ second;
-        state = shift(&by_lane, state) ^ third;
+    for (; size >= LANES * LANE; data += LANES * LANE, size -= LANES * LANE) {
+        uint64_t lanes[LANES] = {0};
+        step_lanes(lanes, data, LANE);
+        state = join_lanes(state, lanes);
     }
     return ~step_serially(state, data, size);
 }
@@ -119,7 +129,10 @@ CRC_INSTRUCTIONS static uint32_t extend_in_lanes(uint32_t crc, const uint8_t *da
 #ifdef __x86_64__
 #define WIDE_MULTIPLY __attribute__((target("sse4.2,avx512f,vpclmulqdq")))
 enum { VECTOR = 64, STRIDE = 4 * VECTOR };
-static __m128i across_vector, across_stride;
+/* Multiplication and the CRC instruction run on different units. A block keeps both busy: it is
+ * some strides, then the lanes that are summed alongside them, then one more stride. */
+enum { STRIDES_BESIDE_LANES = 16, BLOCK = (STRIDES_BESIDE_LANES + 1) * STRIDE + LANES * LANE };
+static __m128i across_vector, across_stride, across_stride_and_lanes;
 
 /* Multipliers that carry the halves of a 16-byte block `distance` bytes forward. The 33 makes up
  * for a 32-bit multiplier in a 64-bit operand, and for the bit that a reflected product lacks. */
@@ -137,16 +150,41 @@ WIDE_MULTIPLY static inline __m512i fold(__m512i earlier, __m128i multipliers, _
                                      _mm512_clmulepi64_epi128(earlier, by, 0x11), later, XOR_OF_THREE);
 }
 
+WIDE_MULTIPLY static inline void fold_stride(__m512i sums[4], __m128i multipliers, const uint8_t *data)
+{
+    for (int i = 0; i < 4; i++)
+        sums[i] = fold(sums[i], multipliers, _mm512_loadu_si512(data + i * VECTOR));
+}
+
+/* Brings in the state of bytes that end where the latest stride begins. */
+WIDE_MULTIPLY static inline void add_state(__m512i sums[4], uint32_t state)
+{
+    sums[0] ^= _mm512_maskz_set1_epi32(1, (int)state);
+}
+
+WIDE_MULTIPLY static inline void fold_block(__m512i sums[4], const uint8_t *data)
+{
+    enum { SHARE = LANE / STRIDES_BESIDE_LANES };
+    uint64_t lanes[LANES] = {0};
+    for (int i = 0; i < STRIDES_BESIDE_LANES; i++) {
+        fold_stride(sums, across_stride, data + i * STRIDE);
+        step_lanes(lanes, data + STRIDES_BESIDE_LANES * STRIDE + i * SHARE, SHARE);
+    }
+    fold_stride(sums, across_stride_and_lanes, data + BLOCK - STRIDE);
+    add_state(sums, join_lanes(0, lanes));
+}
+
 /* Folds the data down to one vector with the same checksum. Needs at least STRIDE bytes. */
 WIDE_MULTIPLY static uint32_t fold_all(uint32_t state, const uint8_t *data, size_t size)
 {
     __m512i sums[4];
     for (int i = 0; i < 4; i++)
         sums[i] = _mm512_loadu_si512(data + i * VECTOR);
-    sums[0] ^= _mm512_maskz_set1_epi32(1, (int)state);
-    for (data += STRIDE, size -= STRIDE; size >= STRIDE; data += STRIDE, size -= STRIDE)
-        for (int i = 0; i < 4; i++)
-            sums[i] = fold(sums[i], across_stride, _mm512_loadu_si512(data + i * VECTOR));
+    add_state(sums, state);
+    for (data += STRIDE, size -= STRIDE; size >= BLOCK; data += BLOCK, size -= BLOCK)
+        fold_block(sums, data);
+    for (; size >= STRIDE; data += STRIDE, size -= STRIDE)
+        fold_stride(sums, across_stride, data);
 
     __m512i sum = sums[0];
     for (int i = 1; i < 4; i++)
@@ -177,6 +215,7 @@ __attribute__((constructor)) static void find_methods(void)
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("vpclmulqdq")) {
         across_vector = fold_multipliers(VECTOR);
         across_stride = fold_multipliers(STRIDE);
+        across_stride_and_lanes = fold_multipliers(STRIDE + LANES * LANE);
         offer("vpclmulqdq", extend_by_folding);
     }
 #elif defined(__aarch64__)

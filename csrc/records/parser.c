@@ -12,7 +12,7 @@ enum { WHOLE_PART, FIRST_PART, MIDDLE_PART, LAST_PART };
 enum {
     /* After a payload this large, expect another: read little more than its header, so that it
      * too can go straight to its room. */
-    LARGE_PAYLOAD = 24 << 10,
+    LARGE_PAYLOAD = 128 << 10,
     SHORT_READ_AHEAD = 256,
     /* Checksum what was read while it is still in the cache. */
     MAX_DIRECT_READ = 256 << 10,
@@ -125,7 +125,8 @@ static inline status accept_header(struct shmring_parser *parser, struct part pa
 {
     const uint8_t *payload = unparsed(parser) + part.header_size;
     size_t size = part.payload_size, framed_size = part.header_size + size + part.trailer_size;
-    bool is_whole = part.is_first && part.is_last && size <= parser->limit && framed_size <= available(parser);
+    bool is_whole =
+        part.is_first && part.is_last && size <= parser->limit && framed_size <= available(parser);
     if (is_whole && (parser->format != SHMRING_TFRECORD ||
                      checksum_matches(shmring_crc32c(0, payload, size), payload + size)))
         return return_in_place(parser, part.header_size, size, framed_size);
@@ -294,7 +295,9 @@ static status take_step(struct shmring_parser *parser)
     if (parser->step == SHMRING_AT_RECORD || parser->step == SHMRING_AT_LATER_PART) {
         if (parser->format == SHMRING_TEXT_LINE)
             return start_line(parser);
-        return parser->format == SHMRING_TFRECORD ? parse_tfrecord_header(parser) : parse_recordio_header(parser);
+        if (parser->format == SHMRING_TFRECORD)
+            return parse_tfrecord_header(parser);
+        return parse_recordio_header(parser);
     }
     switch (parser->step) {
     case SHMRING_AT_START:
@@ -313,8 +316,9 @@ static status take_step(struct shmring_parser *parser)
 void shmring_parser_init(struct shmring_parser *parser, enum shmring_format format, size_t limit,
                          uint8_t *buffer, size_t buffer_size)
 {
-    *parser = (struct shmring_parser){
-        .format = format, .step = SHMRING_AT_START, .limit = limit, .buffer = buffer, .buffer_size = buffer_size};
+    *parser = (struct shmring_parser){.step = SHMRING_AT_START, .format = format, .limit = limit};
+    parser->buffer = buffer;
+    parser->buffer_size = buffer_size;
 }
 
 status shmring_parser_next(struct shmring_parser *parser)

@@ -2,7 +2,7 @@
  *
  *   clang -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -Icsrc/records \
  *       tests/c/fuzz_records.c csrc/records/crc32c.c csrc/records/parser.c -o fuzz_records
- *   ./fuzz_records -max_total_time=600
+ *   ./fuzz_records -max_total_time=600 -max_len=16384
  */
 #include "drive_parser.h"
 #include "little_endian.h"

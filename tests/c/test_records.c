@@ -24,9 +24,9 @@ static void test_crc_of_the_standard_vector(void)
     CHECK(shmring_crc32c_mask(0xE3069283) == 0xC78AB0E5);
 }
 
-static void test_hardware_crc_equals_portable_at_every_size(void)
+static void test_hardware_crc_equals_portable(void)
 {
-    for (size_t size = 1; size < 5000; size++) {
+    for (size_t size = 1; size < 16000; size += size < 5000 ? 1 : 7) {
         size_t misalignment = size % 61;
         uint8_t *block = malloc(misalignment + size);
         for (size_t i = 0; i < size; i++)
@@ -44,8 +44,10 @@ static void expect(enum shmring_format format, const uint8_t *data, size_t size,
     for (; *records; records++, expected.records++)
         expected.digest = add_to_digest(expected.digest, *records, strlen(*records));
     for (size_t read_size = 1; read_size <= size + 1; read_size++) {
-        CHECK(same_outcome(expected, drive((struct plan){format, LIMIT, SHMRING_MIN_BUFFER, read_size}, data, size)));
-        CHECK(same_outcome(expected, drive((struct plan){format, LIMIT, 256, read_size}, data, size)));
+        struct plan plan = {format, LIMIT, SHMRING_MIN_BUFFER, read_size};
+        CHECK(same_outcome(expected, drive(plan, data, size)));
+        plan.buffer_size = 256;
+        CHECK(same_outcome(expected, drive(plan, data, size)));
     }
 }
 
@@ -88,7 +90,7 @@ static void test_text_lines(void)
 int main(void)
 {
     test_crc_of_the_standard_vector();
-    test_hardware_crc_equals_portable_at_every_size();
+    test_hardware_crc_equals_portable();
     test_tfrecord();
     test_recordio();
     test_text_lines();
