@@ -11,7 +11,7 @@
 #include "parser.h"
 
 #define CHECK(condition)                                                                                     \
-    ((condition) ? (void)0 : (fprintf(stderr, "%s:%d: failed: %s\n", __FILE__, __LINE__, #condition), abort()))
+    ((condition) ? (void)0 : (fprintf(stderr, "%s:%d: not %s\n", __FILE__, __LINE__, #condition), abort()))
 
 struct plan {
     enum shmring_format format;
