@@ -29,6 +29,8 @@ setup(
     ext_modules=cythonize(
         [
             extension("_core", "queue", "copy"),
+            extension("loader._collate", "copy"),
+            extension("records._framing", "records"),
         ],
         build_dir="build/cython",
         compiler_directives={"language_level": 3},

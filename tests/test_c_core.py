@@ -60,15 +60,17 @@ def test_the_queue_survives_a_fault_at_every_point(kill_test, fate, point):
     assert run(kill_test, fate, point) == "ok\n"
 
 
-def check_model(folder, *defines):
+def check_model(folder, producers, consumers, each, kills, *defines):
+    defines += f"-DPRODUCERS={producers}", f"-DCONSUMERS={consumers}", f"-DEACH={each}", f"-DKILLS={kills}"
     run("spin", *defines, "-a", ROOT / "tests/model/queue.pml", cwd=folder)
     run("gcc", "-O1", "-DSAFETY", "-DCOLLAPSE", "-w", "pan.c", "-o", "pan", cwd=folder)
     return run("./pan", "-m200000", "-w25", cwd=folder)
 
 
 @needs("spin")
-def test_the_model_has_no_loss_duplication_or_deadlock(tmp_path):
-    report = check_model(tmp_path)
+@pytest.mark.parametrize("size", [(2, 1, 2, 2), (1, 2, 3, 2), (3, 1, 1, 1), (1, 3, 1, 1)], ids=str)
+def test_the_model_has_no_loss_duplication_or_deadlock(size, tmp_path):
+    report = check_model(tmp_path, *size)
     assert "errors: 0" in report and "too small" not in report and "not completed" not in report
 
 
@@ -82,4 +84,4 @@ def test_the_model_has_no_loss_duplication_or_deadlock(tmp_path):
     ],
 )
 def test_the_model_finds_a_planted_bug(bug, finding, tmp_path):
-    assert f"pan:1: {finding}" in check_model(tmp_path, f"-DBUG_{bug}")
+    assert f"pan:1: {finding}" in check_model(tmp_path, 3, 1, 1, 1, f"-DBUG_{bug}")

@@ -5,6 +5,7 @@
 
 #include "kill_point.h"
 #include "pool.h"
+#include "reclaim.h"
 #include "segment.h"
 
 #define FIRST_PIN (UINT64_C(1) << 48) /* past every participant's byte */
@@ -75,7 +76,13 @@ void shmring_lease_surrender(struct shmring_queue *queue, struct shmring_lease *
     lease->data = NULL;
 }
 
-void shmring_lease_close(struct shmring_queue *queue, struct shmring_lease *lease)
+/* Relaxed: a sweeper reads the flags after OWNER, or after the kernel told it of our death or unpinning. */
+static void flag_block(struct shmring_queue *queue, uint64_t id, uint32_t flag)
+{
+    atomic_fetch_or_explicit(&shmring_block(queue, id)->flags, flag, memory_order_relaxed);
+}
+
+void shmring_lease_close(struct shmring_queue *queue, struct shmring_lease *lease, bool for_good)
 {
     char *data = lease->data;
     shmring_lease_surrender(queue, lease);
@@ -86,8 +93,13 @@ void shmring_lease_close(struct shmring_queue *queue, struct shmring_lease *leas
             unmap_view(lease->view, lease->id);
         shmring_segment_unlock(queue->presence_fd, FIRST_PIN + lease->id);
     }
-    if (lease->holder == queue->id)
-        shmring_free(queue, lease->id);
+    if (lease->holder != queue->id)
+        return;
+    if (for_good)
+        flag_block(queue, lease->id, SHMRING_BLOCK_ONE_OFF);
+    shmring_free(queue, lease->id);
+    if (lease->forked)
+        shmring_sweep_block(queue, lease->id); /* the children may be long gone */
 }
 
 static int compare_ids(const void *left, const void *right)
@@ -113,12 +125,6 @@ static int pin_leases(struct shmring_queue *queue, int fd, size_t count)
         }
     free(ids);
     return error;
-}
-
-/* Relaxed: a sweeper reads the flags after OWNER, or after the kernel told it of our death or unpinning. */
-static void flag_block(struct shmring_queue *queue, uint64_t id, uint32_t flag)
-{
-    atomic_fetch_or_explicit(&shmring_block(queue, id)->flags, flag, memory_order_relaxed);
 }
 
 int shmring_bequeath_leases(struct shmring_queue *queue)

@@ -22,8 +22,8 @@ void shmring_unmap_views(struct shmring_queue *queue);
 
 /* Starts a lease on a block that the caller owns. It must not move until it ends. */
 int shmring_lease_open(struct shmring_queue *queue, struct shmring_lease *lease, uint64_t id);
-/* Ends it and frees the block. */
-void shmring_lease_close(struct shmring_queue *queue, struct shmring_lease *lease);
+/* Ends it and frees the block; `for_good` gives its memory back too, for when no more traffic may come. */
+void shmring_lease_close(struct shmring_queue *queue, struct shmring_lease *lease, bool for_good);
 /* Ends a lease that no fork has met, leaving the block with the caller. */
 void shmring_lease_surrender(struct shmring_queue *queue, struct shmring_lease *lease);
 

@@ -136,9 +136,7 @@ void shmring_detach(struct shmring_queue *queue)
 {
     if (queue->fd < 0)
         return;
-    /* With nobody left to tidy, spare memory would stay for as long as a name or a mapping does. */
-    if (queue->id && !shmring_segment_is_locked(queue->presence_fd, SHMRING_FIRST_ID, UINT32_MAX))
-        shmring_release_spare_memory(queue);
+    shmring_tidy_if_alone(queue); /* or spare memory would stay for as long as a name or a mapping does */
     shmring_unmap_views(queue);
     shmring_unmap_pool(queue);
     close_descriptor(&queue->presence_fd);

@@ -4,6 +4,7 @@
 #include "lease.h"
 #include "pool.h"
 #include "ring.h"
+#include "segment.h"
 
 #define TIDY_BUDGET (20 * SHMRING_MILLISECOND)
 #define NOT_WORTH_TIDYING (UINT64_C(2) << 20)
@@ -95,6 +96,11 @@ uint64_t shmring_sweep(struct shmring_queue *queue, unsigned size_class)
     return pass.total;
 }
 
+void shmring_sweep_block(struct shmring_queue *queue, uint64_t id)
+{
+    free_if_abandoned(&(struct pass){.queue = queue}, id);
+}
+
 static bool empty_if_free(struct shmring_queue *queue, uint64_t id)
 {
     struct shmring_block *block = shmring_block(queue, id);
@@ -145,6 +151,12 @@ static bool release_block(struct pass *pass, uint64_t id)
 void shmring_release_spare_memory(struct shmring_queue *queue)
 {
     walk_pool(&(struct pass){.queue = queue, .visit = release_block});
+}
+
+void shmring_tidy_if_alone(struct shmring_queue *queue)
+{
+    if (queue->id && !shmring_segment_is_locked(queue->presence_fd, SHMRING_FIRST_ID, UINT32_MAX))
+        shmring_release_spare_memory(queue);
 }
 
 static bool count_if_leased(struct pass *pass, uint64_t id)

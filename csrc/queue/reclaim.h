@@ -9,6 +9,7 @@
 
 /* Frees one class's abandoned blocks and returns their number. */
 uint64_t shmring_sweep(struct shmring_queue *queue, unsigned size_class);
+void shmring_sweep_block(struct shmring_queue *queue, uint64_t id);
 
 /* Cheap enough for every call. A time far ahead comes from another time namespace. */
 static inline bool shmring_tidy_is_due(struct shmring_queue *queue)
@@ -21,6 +22,8 @@ static inline bool shmring_tidy_is_due(struct shmring_queue *queue)
 void shmring_tidy(struct shmring_queue *queue);
 /* Sweeps, and gives back all that is free. */
 void shmring_release_spare_memory(struct shmring_queue *queue);
+/* The same, if no other participant is left to do it later. */
+void shmring_tidy_if_alone(struct shmring_queue *queue);
 /* Bytes in blocks that a process holds: neither free nor queued. */
 uint64_t shmring_leased_bytes(struct shmring_queue *queue);
 

@@ -104,6 +104,7 @@ cdef enum Source:
     ONE_OBJECT
     MANY_OBJECTS
     A_BUILDER
+    A_LABEL_AND_A_BUILDER
 
 
 cdef class Endpoint:
@@ -169,7 +170,7 @@ cdef class Endpoint:
 
     cdef inline int send(self, what, Source source, Patience patience) except -1:
         global spare_encoder
-        cdef uint64_t count = len(<tuple>what) if source == MANY_OBJECTS else 1
+        cdef uint64_t count = 1 if source in (ONE_OBJECT, A_BUILDER) else len(<tuple>what)
         cdef int status
         encoder = borrow_encoder()
         handle = self.enter()
@@ -178,16 +179,17 @@ cdef class Endpoint:
             # Copying while the queue is still full keeps the consumer fed, but is wasted if we give up.
             if patience.seconds != INFINITY:
                 self.wait_for_room(handle, count, &patience)
-            if source == MANY_OBJECTS:
+            if source == ONE_OBJECT:
+                encoder.add(handle, what)
+            elif source == MANY_OBJECTS:
                 for message in <tuple>what:
-                    encoder.describe(message)
-                    encoder.seal(handle)
-            elif source == A_BUILDER:
+                    encoder.add(handle, message)
+            else:
+                if source == A_LABEL_AND_A_BUILDER:
+                    label, what = what
+                    encoder.add(handle, label)
                 encoder.describe(what(self._draft))
                 encoder.adopt_drafts(handle)
-                encoder.seal(handle)
-            else:
-                encoder.describe(what)
                 encoder.seal(handle)
             while count:
                 status = shmring_put(handle.queue, &encoder.records, count)
@@ -351,7 +353,14 @@ cdef class Endpoint:
             handle.users += 1
             if handle.users > 1:
                 shmring_interrupt(handle.queue)
+                shmring_tidy_if_alone(handle.queue)
             handle.leave()
+
+    def _reopen(self):
+        """Undoes `close()` if arrays have kept the descriptors open."""
+        if self.counters().fd >= 0:
+            self.handle.closed = False
+        return not self.handle.closed
 
     def _draft(self, shape, dtype=float):
         cdef cnp.dtype kind = np.dtype(dtype)
@@ -364,6 +373,10 @@ cdef class Endpoint:
             return np.ndarray(shape, kind, lease_draft(handle, size))
         finally:
             handle.leave()
+
+    def _emplace_labelled(self, label, build):
+        """Two messages at once, so that the reader knows whose it was if the second fails to unpickle."""
+        self.send((label, build), A_LABEL_AND_A_BUILDER, patience_for(True, None))
 
     def _offer(self, obj):
         """`put_nowait`, without waiting even for a lock."""
@@ -433,7 +446,3 @@ cdef class Endpoint:
     @property
     def _closed(self):
         return self.handle is None or self.handle.closed
-
-    @property
-    def _maxsize(self):
-        return self.counters().identity.maxsize

@@ -409,6 +409,10 @@ cdef class Encoder:
         self.begin_sealing(0)
         return 0
 
+    cdef inline int add(self, Handle handle, message) except -1:
+        self.describe(message)
+        return self.seal(handle)
+
     cdef void abandon(self, Handle handle) noexcept:
         self.records.size = self.sealed_size
         shmring_abandon(handle.queue, &self.records, 0)

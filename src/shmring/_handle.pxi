@@ -56,7 +56,7 @@ cdef class Lease:
 
     def __dealloc__(self):
         if self.block.data:
-            shmring_lease_close(self.handle.queue, &self.block)
+            shmring_lease_close(self.handle.queue, &self.block, self.handle.closed)
             self.end()
 
     def __getbuffer__(self, Py_buffer *view, int flags):

@@ -62,6 +62,7 @@ cdef extern from "pool.h" nogil:
 cdef extern from "reclaim.h" nogil:
     bint shmring_tidy_is_due(shmring_queue *queue)
     void shmring_tidy(shmring_queue *queue)
+    void shmring_tidy_if_alone(shmring_queue *queue)
 
 cdef extern from "lease.h" nogil:
     struct shmring_lease:
@@ -69,7 +70,7 @@ cdef extern from "lease.h" nogil:
         uint64_t id, size
         bint forked
     int shmring_lease_open(shmring_queue *queue, shmring_lease *lease, uint64_t id)
-    void shmring_lease_close(shmring_queue *queue, shmring_lease *lease)
+    void shmring_lease_close(shmring_queue *queue, shmring_lease *lease, bint for_good)
     void shmring_lease_surrender(shmring_queue *queue, shmring_lease *lease)
 
 cdef extern from "ring.h" nogil:

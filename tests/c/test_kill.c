@@ -66,7 +66,7 @@ static void hold_a_block_across_a_fork(struct shmring_queue *queue)
     shmring_before_fork();
     shmring_after_fork_in_parent();
     check_filled(lease.data, BLOCK, 5);
-    shmring_lease_close(queue, &lease);
+    shmring_lease_close(queue, &lease, false);
 }
 
 static void live_as_victim(struct shmring_queue *queue)

@@ -1,16 +1,13 @@
 /* Publish, take, lock takeover and wake-up, with processes killed between any two steps.
  *
  * It follows csrc/queue/ring.c and wait.c, under sequential consistency. A timed sleep may end only
- * after a kill, so without one, a lost wake-up shows as a deadlock. Each BUG_ macro plants a fault. */
+ * after a kill, so without one, a lost wake-up shows as a deadlock. Each BUG_ macro plants a fault.
+ * Define PRODUCERS and CONSUMERS (four in all, at most), EACH (messages per producer) and KILLS. */
 
 #define MAXSIZE 1
 #define TAIL 0
 #define HEAD 1
-#define EACH 2
-#define MESSAGES (2 * EACH)
-#ifndef KILLS
-#define KILLS 2
-#endif
+#define MESSAGES (PRODUCERS * EACH)
 #define ME (_pid + 1)
 
 byte lock[2];            /* the holder's id */
@@ -24,7 +21,7 @@ byte asleep_on[5] = 255; /* by id: the event whose ticket is still valid */
 
 bit dead[5];
 byte kills;
-byte producers_left = 2, consumers_left = 2;
+byte producers_left = PRODUCERS, consumers_left = CONSUMERS;
 bit acknowledged[MESSAGES + 1], taken[MESSAGES + 1];
 
 #define PLACE(end) place[2 * end + current[end]]
@@ -106,7 +103,7 @@ inline commit(end, message) {
         if
         :: end == HEAD ->
             assert(message != 0 && !taken[message]); /* not torn, not repeated */
-            assert(message % EACH == 1 || taken[message - 1]); /* in its producer's order */
+            assert((message - 1) % EACH == 0 || taken[message - 1]); /* in its producer's order */
             taken[message] = 1
         :: else
         fi
@@ -114,7 +111,7 @@ inline commit(end, message) {
     may_die()
 }
 
-active [2] proctype producer() {
+active [PRODUCERS] proctype producer() {
     byte holder, message = _pid * EACH + 1;
     do
     :: message > (_pid + 1) * EACH -> break
@@ -137,7 +134,7 @@ gone:
     atomic { producers_left--; if :: producers_left == 0 -> closed = 1; wake(TAIL) :: else fi }
 }
 
-active [2] proctype consumer() {
+active [CONSUMERS] proctype consumer() {
     byte holder, message;
     do
     :: acquire(HEAD);

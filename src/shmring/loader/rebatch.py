@@ -1,0 +1,40 @@
+"""Joining collated pieces into a batch."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .nests import Path, combine, fields_of, require_same, spell
+
+
+def _is_per_sample(value: Any) -> bool:
+    """Whether a list or tuple is strings, one per sample, and not a nest of fields."""
+    return type(value) in (list, tuple) and len(value) > 0 and isinstance(value[0], str | bytes)
+
+
+def join(pieces: Sequence[Any], rows: Sequence[slice]) -> Any:
+    """The given rows of each piece, as one batch."""
+
+    def merge(parts: list[Any], path: Path) -> Any:
+        first = parts[0]
+        require_same(parts, path, "type", lambda part: type(part).__name__, TypeError, "piece")
+        if first is None:
+            return None
+        if _is_per_sample(first):
+            return type(first)(item for part, taken in zip(parts, rows, strict=True) for item in part[taken])
+        if fields_of(first) is not None:
+            return combine(parts, path, merge, "piece")
+        if not getattr(first, "ndim", 0):
+            raise TypeError(
+                f"cannot join {spell(path)} of type {type(first).__name__}: with rebatched_worker_size,"
+                " collate_fn must return arrays, tensors or lists of strings with one row per sample"
+            )
+        require_same(parts, path, "sample shape", lambda part: tuple(part.shape[1:]), ValueError, "piece")
+        chosen = [part[taken] for part, taken in zip(parts, rows, strict=True)]
+        if not isinstance(first, np.ndarray):
+            return sys.modules["torch"].cat(chosen)
+        return np.concatenate(chosen) if type(first) is np.ndarray else np.ma.concatenate(chosen)
+
+    return merge(list(pieces), ())
