@@ -24,7 +24,7 @@ def draw(rows: list[dict[str, Any]], machine: dict[str, Any]) -> Figure:
     styles = {
         peer: {"color": color, "linewidth": 1.2} for peer, color in zip(peers, PEER_COLORS, strict=False)
     }
-    ticks = range(0, len(rows), math.ceil(len(rows) / 10))
+    ticks = range(0, len(rows), math.ceil(len(rows) / 7))
     for axes, (unit, title) in zip(figure.subplots(1, 2), PANELS.items(), strict=True):
         for name, style in {ours: OUR_STYLE, **styles}.items():
             medians = [row["cells"].get(name, {}).get("medians", {}) for row in rows]

@@ -123,7 +123,7 @@ def size_rows() -> Iterator[Row]:
         label = f"{size >> power // 10 * 10} {['B', 'KB', 'MB', 'GB'][power // 10]}"
         kinds = [Ours, DejaQ, ZeroMQ, Iceoryx] if size >= HUGE else without_torch()
         row = throughput_row(f"size, {label}", array_workload((size,), np.uint8), Layout(), kinds)
-        yield replace(row, patience=row.patience + size / 20e6)
+        yield replace(row, patience=row.patience + size / 20e6, once=size > HUGE)
 
 
 def rows() -> Iterator[Row]:

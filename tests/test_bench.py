@@ -18,7 +18,7 @@ from shmring.bench.isolation import unique_name
 from shmring.bench.peers import Standard
 from shmring.bench.queue_suite import throughput_row
 from shmring.bench.transfer import Layout
-from shmring.bench.workloads import WORKLOADS
+from shmring.bench.workloads import WORKLOADS, fields
 
 
 def bench(*arguments):
@@ -100,11 +100,11 @@ def test_hanging_peer_costs_one_cell_and_leaves_nothing_behind(tmp_path):
     assert not any(map(os.path.exists, (tmp_path / "litter").read_text().splitlines()))
 
 
-@pytest.mark.parametrize("workload", ["step", "tokens"])
+@pytest.mark.parametrize("workload", ["step", "frame", "tokens"])
 def test_corrupting_peer_costs_one_cell(workload):
     class Corrupting(Standard):
         def produce(self, put):
-            array = next(iter(self.traffic.messages[0].values()))
+            array = next(iter(fields(self.traffic.messages[0])))
             array.reshape(-1)[-1] += 1
             super().produce(put)
 

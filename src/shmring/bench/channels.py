@@ -21,7 +21,7 @@ class Traffic:
 
     messages: list[Any]
     depth: int
-    large: bool = False  # whether the messages hold large arrays
+    large: bool = False  # whether the arrays are worth sending outside the pickle
     producers: int = 1
     consumers: int = 1
     start_method: str = "fork"

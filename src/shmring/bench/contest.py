@@ -23,6 +23,7 @@ class Row:
     name: str
     contenders: Sequence[Contender]  # ours, then its peers
     patience: float = 10  # seconds that a run may take to set up and warm up before it counts as hung
+    once: bool = False  # too slow for more than one round
 
 
 @dataclass
@@ -82,7 +83,7 @@ def measure(rows: Sequence[Row], seconds: float, rounds: int) -> list[Result]:
 
 def _measure_row(row: Row, hosts: dict[tuple[str, ...], Host], seconds: float, rounds: int) -> Result:
     result = Result(row.name, [Cell(contender.name) for contender in row.contenders])
-    for _ in range(rounds):
+    for _ in range(1 if row.once else rounds):
         for contender, cell in zip(row.contenders, result.cells, strict=True):
             fastest = result.fastest_peer
             is_peer = cell is not result.cells[0]

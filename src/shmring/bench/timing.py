@@ -8,6 +8,7 @@ import numpy as np
 from .isolation import Figures
 
 CHUNK_SECONDS = 0.001
+FEWEST_ITEMS = 4  # measured, however long they take
 WARM_UP_SHARE = 0.3  # of the measured time, spent before it
 
 
@@ -34,7 +35,7 @@ def steady_rate(progress: Iterator[tuple[int, float]], seconds: float, warm_up_i
 
     first = next(point for point in progress if point[0])
     warm = advance(first, warm_up_items, seconds * WARM_UP_SHARE)
-    last = advance(warm, 2, seconds)
+    last = advance(warm, FEWEST_ITEMS, seconds)
     return (last[0] - warm[0]) / (last[1] - warm[1])
 
 

@@ -18,6 +18,8 @@ from .workloads import PING, Workload, WrongData, checksum, fingerprint, payload
 
 PROGRESS = struct.Struct("qd")  # a consumer's total, and when it got there
 CHECK_SHARE = 0.01  # of the consumer's time, spent on comparing whole messages
+OUT_OF_BAND_BYTES = 32 << 10  # below this, a peer is quicker with its arrays inside the pickle
+MEMCMP_BYTES = 128 << 10  # below this, comparing with the original is quicker than calling numpy for a sum
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,8 @@ def throughput(kind: type[Channel], workload: Workload, layout: Layout, seconds:
     if layout.one_core:
         pin_to_one_core()
     messages = workload.build()
-    large = workload.large_arrays is not None
+    size = sum(map(payload_bytes, messages)) / len(messages)
+    large = workload.large_arrays is not None and size >= OUT_OF_BAND_BYTES
     channel = kind(Traffic(messages, workload.depth, large, layout.producers, layout.consumers))
     read, check = _reader(workload, messages), _checker(messages)
     if layout.keep:
@@ -72,7 +75,6 @@ def throughput(kind: type[Channel], workload: Workload, layout: Layout, seconds:
         start(consume, index, thread=layout.threads)
     for _ in range(layout.producers):
         start(produce, thread=layout.threads)
-    size = sum(map(payload_bytes, messages)) / len(messages)
     # Enough to have touched the memory of every slot, and of the spares that a pool keeps.
     slots = channel.traffic.slots
     rate = steady_rate(watch(), seconds, warm_up_items=slots + min(slots, 8) + layout.keep + 2)
@@ -133,10 +135,15 @@ def _reader(workload: Workload, messages: list[Any]) -> Read | None:
     large_arrays = workload.large_arrays
     if large_arrays is None:
         return None
-    sent = {checksum(array) for message in messages for array in large_arrays(message)}
+    arrays = [array for message in messages for array in large_arrays(message)]
+    sent = set(map(checksum, arrays))
+    is_small = len(arrays) == 1 and arrays[0].nbytes < MEMCMP_BYTES
+    equals_original = bytearray(arrays[0].tobytes() if is_small else b"").__eq__
 
     def read(message: object) -> None:
         for array in large_arrays(message):
+            if is_small and equals_original(array) is True:  # NotImplemented for a tensor
+                continue
             if checksum(array) not in sent:
                 raise WrongData
 

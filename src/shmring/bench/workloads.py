@@ -94,7 +94,8 @@ def array_workload(shape: tuple[int, ...], dtype: DTypeLike) -> Workload:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     limits = (4 << 10, 1024), (64 << 10, 64), (4 << 20, 8), (64 << 20, 4)
     depth = next((depth for limit, depth in limits if size < limit), 2)
-    return Workload(lambda: [(filled(shape, dtype),)], depth, first_field if size >= 4 << 10 else None)
+    # Read at every size, however small: a threshold would show as a cliff in a sweep.
+    return Workload(lambda: [(filled(shape, dtype),)], depth, first_field)
 
 
 def tokens(shape: tuple[int, ...], seed: int = 0) -> dict[str, Array]:
