@@ -67,12 +67,14 @@ def _every_contender(results: Sequence[Result]) -> str:
 
 
 def _failures(results: Sequence[Result]) -> str:
-    notes = (
-        f"{cell.contender}{'' if cell.error == MISSING else f' on {result.name}'}: {cell.error}"
-        for result in results
-        for cell in result.cells
-        if cell.error
-    )
+    notes = []
+    for result in results:
+        for cell in result.cells:
+            if cell.error == MISSING:
+                subject = f"what {result.name!r} needs" if cell is result.cells[0] else cell.contender
+                notes.append(f"{subject}: {MISSING}")
+            elif cell.error:
+                notes.append(f"{cell.contender} on {result.name}: {cell.error}")
     return "\n".join(dict.fromkeys(notes))
 
 
