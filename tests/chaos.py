@@ -46,7 +46,9 @@ def check_payload(number, payload):
         assert payload == payload_for(number), "torn message"
     else:
         array = np.asarray(getattr(payload, "payload", payload))
-        assert len(array) == 1 + number * 7919 % 40_000 and array.min() == array.max() == number, "torn message"
+        assert len(array) == 1 + number * 7919 % 40_000 and array.min() == array.max() == number, (
+            "torn message"
+        )
 
 
 class Chaos:
@@ -110,7 +112,9 @@ class Chaos:
     def signal_and_wait(self, role, number):
         os.kill(self.pids[role], number)
         status = os.waitpid(self.pids[role], os.WUNTRACED)[1]
-        assert os.WIFSTOPPED(status) or os.waitstatus_to_exitcode(status) in (0, -signal.SIGKILL), "a check failed"
+        assert os.WIFSTOPPED(status) or os.waitstatus_to_exitcode(status) in (0, -signal.SIGKILL), (
+            "a check failed"
+        )
         return os.WIFSTOPPED(status)
 
     def strike(self, longest_pause):
@@ -134,7 +138,9 @@ class Chaos:
         """Ends the run and audits it; returns how many messages arrived and how many died with a consumer."""
         self.queue.shutdown()
         assert [os.waitpid(pid, 0)[1] for pid in self.pids] == [0] * len(self.pids)
-        lost = sum(np.count_nonzero(sent > got) for sent, got in zip(self.acknowledged, self.received, strict=True))
+        lost = sum(
+            np.count_nonzero(sent > got) for sent, got in zip(self.acknowledged, self.received, strict=True)
+        )
         assert lost <= self.losable, "messages were lost that no killed consumer had in hand"
         stats = self.queue.stats()
         assert (stats["depth"], stats["queued_bytes"], stats["leased_bytes"]) == (0, 0, 0)

@@ -46,12 +46,15 @@ def wait_until(condition):
 
 
 def python_command(code):
-    return [sys.executable, "-c", textwrap.dedent(code)]
+    helpers = f"import sys; sys.path.append({str(Path(__file__).parent)!r})\n"
+    return [sys.executable, "-c", helpers + textwrap.dedent(code)]
 
 
 def run_script(code, *wrapper):
     """Runs Python code, which must succeed in silence on stderr; returns its output."""
-    done = subprocess.run([*wrapper, *python_command(code)], capture_output=True, text=True, timeout=2 * PATIENCE)
+    done = subprocess.run(
+        [*wrapper, *python_command(code)], capture_output=True, text=True, timeout=2 * PATIENCE
+    )
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout.strip()
 

@@ -11,7 +11,11 @@ ROOT = Path(__file__).parent.parent
 WARNINGS = ["-Wall", "-Wextra", "-Werror"]
 PROGRAMS = {"test_core": ["queue", "copy"], "test_records": ["records"], "test_kill": ["queue", "copy"]}
 KILL_POINTS = sorted(
-    {name for path in ROOT.glob("csrc/*/*.c") for name in re.findall(r'KILL_POINT\("(\w+)"\)', path.read_text())}
+    {
+        name
+        for path in ROOT.glob("csrc/*/*.c")
+        for name in re.findall(r'KILL_POINT\("(\w+)"\)', path.read_text())
+    }
 )
 
 
@@ -25,7 +29,19 @@ def build(folder, program, *flags, compiler="gcc"):
     folders = [ROOT / "csrc" / name for name in PROGRAMS[program]]
     sources = [ROOT / f"tests/c/{program}.c", *(path for name in folders for path in name.glob("*.c"))]
     includes = [f"-I{name}" for name in folders]
-    run(compiler, "-std=gnu11", "-O1", "-g", "-pthread", *WARNINGS, *flags, *includes, *sources, "-o", folder / program)
+    run(
+        compiler,
+        "-std=gnu11",
+        "-O1",
+        "-g",
+        "-pthread",
+        *WARNINGS,
+        *flags,
+        *includes,
+        *sources,
+        "-o",
+        folder / program,
+    )
     return folder / program
 
 
@@ -35,7 +51,9 @@ def needs(*programs):
 
 @pytest.mark.parametrize("program", ["test_core", "test_records"])
 def test_under_address_and_undefined_behaviour_sanitizers(program, tmp_path):
-    run("setarch", "-R", build(tmp_path, program, "-fsanitize=address,undefined", "-fno-sanitize-recover=all"))
+    run(
+        "setarch", "-R", build(tmp_path, program, "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+    )
 
 
 def test_under_thread_sanitizer(tmp_path):

@@ -146,7 +146,9 @@ class Queue(_Endpoint[T]):
     async def _retry(self, attempt: Callable[[], R], putting: bool) -> R:
         from ._watcher import retry  # asyncio is slow to import
 
-        result = await retry(attempt, Full if putting else Empty, partial(self._watch, putting), (self, putting))
+        result = await retry(
+            attempt, Full if putting else Empty, partial(self._watch, putting), (self, putting)
+        )
         self._turn_ends = monotonic() + _LONGEST_TURN
         return result
 

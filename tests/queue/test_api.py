@@ -49,7 +49,9 @@ class AgainstTheStandardQueue(RuleBasedStateMachine):
     def put_many(self, batch):
         maxsize = self.model.maxsize
         if 0 < maxsize < len(batch) + self.model.qsize():
-            assert outcome(self.ours.put_many, batch, False) is (ValueError if len(batch) > maxsize else shmring.Full)
+            assert outcome(self.ours.put_many, batch, False) is (
+                ValueError if len(batch) > maxsize else shmring.Full
+            )
         else:
             self.ours.put_many(batch, False)
             for item in batch:

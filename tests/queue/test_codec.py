@@ -117,7 +117,13 @@ def test_nested_built_in_types(message):
     check_round_trip(message)
 
 
-@given(st.recursive(leaves, lambda inner: nest(inner) | st.builds(Box, inner) | st.builds(Point, inner, inner), max_leaves=6))
+@given(
+    st.recursive(
+        leaves,
+        lambda inner: nest(inner) | st.builds(Box, inner) | st.builds(Point, inner, inner),
+        max_leaves=6,
+    )
+)
 def test_nested_objects(message):
     check_round_trip(message)
 

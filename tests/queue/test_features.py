@@ -67,7 +67,9 @@ def test_emplace_hands_its_blocks_over(context, queue):
     assert message["b"].b.shape == (100, 1024) and (message["b"].b == 2).all()
 
 
-@pytest.mark.parametrize("keep", [lambda array: array, lambda array: array[3:], memoryview, lambda array: array.base])
+@pytest.mark.parametrize(
+    "keep", [lambda array: array, lambda array: array[3:], memoryview, lambda array: array.base]
+)
 def test_an_emplaced_array_that_is_still_referenced_is_copied(queue, keep):
     kept = []
 
@@ -135,7 +137,10 @@ def expect_shutdown(queue, method, *args):
 def test_shutdown_wakes_waiters_in_every_process(context):
     empty, full = shmring.Queue(), shmring.Queue(1)
     full.put(0)
-    with running(expect_shutdown, empty, "get", context=context), running(expect_shutdown, full, "put", 1, context=context):
+    with (
+        running(expect_shutdown, empty, "get", context=context),
+        running(expect_shutdown, full, "put", 1, context=context),
+    ):
         wait_until(lambda: empty.stats()["get_waits"] and full.stats()["put_waits"])
         empty.shutdown()
         full.shutdown()
@@ -164,4 +169,11 @@ def test_stats_count_for_all_processes():
     held = queue.get()
     stats = queue.stats()
     assert 0 < stats.pop("queued_bytes") - 2 * MIB < 200 and 0 < stats.pop("committed_bytes") - 3 * MIB < MIB
-    assert stats == {"depth": 2, "leased_bytes": held.nbytes, "pickled": 1, "oversize": 0, "put_waits": 1, "get_waits": 1}
+    assert stats == {
+        "depth": 2,
+        "leased_bytes": held.nbytes,
+        "pickled": 1,
+        "oversize": 0,
+        "put_waits": 1,
+        "get_waits": 1,
+    }

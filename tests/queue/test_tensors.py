@@ -8,7 +8,10 @@ import shmring
 torch = pytest.importorskip("torch")
 
 DTYPES = sorted({dtype for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)}, key=str)
-WRAPPERS = [(lambda tensor: [tensor], lambda got: got[0]), (lambda tensor: SimpleNamespace(t=tensor), lambda got: got.t)]
+WRAPPERS = [
+    (lambda tensor: [tensor], lambda got: got[0]),
+    (lambda tensor: SimpleNamespace(t=tensor), lambda got: got.t),
+]
 
 
 @pytest.fixture(params=WRAPPERS, ids=["native", "pickled"])

@@ -33,13 +33,19 @@ def _save(generator: Any) -> str:
         return base64.b64encode(generator.get_state().numpy()).decode()
     if hasattr(generator, "getstate"):
         return json.dumps(generator.getstate())
-    state = generator.get_state(legacy=False) if hasattr(generator, "get_state") else generator.bit_generator.state
+    state = (
+        generator.get_state(legacy=False)
+        if hasattr(generator, "get_state")
+        else generator.bit_generator.state
+    )
     return json.dumps(state, default=np.ndarray.tolist)
 
 
 def _restore(generator: Any, saved: str) -> None:
     if hasattr(generator, "manual_seed"):
-        generator.set_state(sys.modules["torch"].from_numpy(np.frombuffer(base64.b64decode(saved), "u1").copy()))
+        generator.set_state(
+            sys.modules["torch"].from_numpy(np.frombuffer(base64.b64decode(saved), "u1").copy())
+        )
     elif hasattr(generator, "getstate"):
         version, words, spare = json.loads(saved)
         generator.setstate((version, tuple(words), spare))
@@ -82,7 +88,9 @@ def save_samplers(holders: list[Any]) -> list[dict[str, Any]]:
         {
             "epoch": epoch_of(holder),
             "generators": {
-                name: _save(value) for name, value in getattr(holder, "__dict__", {}).items() if _is_generator(value)
+                name: _save(value)
+                for name, value in getattr(holder, "__dict__", {}).items()
+                if _is_generator(value)
             },
         }
         for holder in holders
@@ -127,11 +135,11 @@ class Progress:
     bookmarks: list[Bookmark] | None = field(default_factory=list)
     next_worker: int = 0
 
-    def draw(self, request: Any) -> int:
+    def draw(self, request: Any) -> tuple[int, Any]:
         self.digest = (self.digest * 1_000_003 + _fingerprint(request)) % _DIGEST_MODULUS
         self.pending.add(self.drawn)
         self.drawn += 1
-        return self.drawn - 1
+        return self.drawn - 1, request
 
     def to_dict(self) -> dict[str, Any]:
         return copy.deepcopy({"version": VERSION, **vars(self), "pending": sorted(self.pending)})
@@ -141,7 +149,9 @@ class Progress:
         fields = copy.deepcopy(dict(state))
         version = fields.pop("version", None)
         if version is not None and version != VERSION:
-            raise ValueError(f"this loader state has version {version!r}; this release reads version {VERSION}")
+            raise ValueError(
+                f"this loader state has version {version!r}; this release reads version {VERSION}"
+            )
         if version is None or fields.keys() != cls.__dataclass_fields__.keys():
             raise ValueError(f"this is not a loader's state_dict(): its keys are {list(state)}")
         return cls(**fields | {"pending": set(fields["pending"])})

@@ -1,7 +1,7 @@
 """What both loaders are made of: the life of epochs and of their workers."""
 
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import chain, islice, repeat
@@ -48,7 +48,9 @@ class Engine:
 
     _prepare_worker: Callable[[Job, int, Any], None]
 
-    def _open_sampler(self, open_it: Callable[[], Iterator[Any]], progress: Progress, anew: bool) -> tuple[Any, Any]:
+    def _open_sampler(
+        self, open_it: Callable[[], Iterator[Any]], progress: Progress, anew: bool
+    ) -> tuple[Any, Any]:
         """Returns what `open_it` does, and the epoch's seeds. `anew` means workers that count as new."""
         raise NotImplementedError
 
@@ -88,7 +90,9 @@ class Engine:
                 raise ValueError("rebatched_worker_size needs batches, but batch_size is None")
         if auto_distributed_partitioning:
             if iterable or has_sampler:
-                raise ValueError("auto_distributed_partitioning needs a map-style dataset and no sampler of yours")
+                raise ValueError(
+                    "auto_distributed_partitioning needs a map-style dataset and no sampler of yours"
+                )
             seed = (self.seed or 0) if shuffle else None
             samplers = partition(self.dataset, seed, self.batch_size, self.drop_last)
             vars(self).update(zip(("sampler", "batch_sampler"), samplers, strict=True))  # torch guards these
@@ -145,7 +149,9 @@ class Engine:
     def _open_requests(self) -> Iterator[Any]:
         if isinstance(self.dataset, RecordStream):
             records = self.dataset._raw()
-            return records if self.batch_size is None else in_batches(records, self.batch_size, self.drop_last)
+            return (
+                records if self.batch_size is None else in_batches(records, self.batch_size, self.drop_last)
+            )
         if self._iterable:
             return repeat(self._piece_size() or self.batch_size or 1)
         return iter(self._index_sampler_or_none())
@@ -176,20 +182,26 @@ class Engine:
         if not self._iterable:
             progress.global_generators = saved.global_generators if saved else save_globals()
         elif job.iterable and is_stateful(job.dataset):
-            progress.bookmarks = (saved and saved.bookmarks) or [bookmark() for _ in range(job.num_workers or 1)]
+            progress.bookmarks = (saved and saved.bookmarks) or [
+                bookmark() for _ in range(job.num_workers or 1)
+            ]
             progress.next_worker = saved.next_worker if saved else 0
         else:
             progress.bookmarks = None
         anew = crew is None or not self.persistent_workers or self._progress is None
         with globals_as(progress.global_generators) if saved else nullcontext():
             requests, seeds = self._open_sampler(self._open_requests, saved or progress, anew)
-            batches: Iterable[tuple[int, Any]] = (
-                (-1 if self._iterable else progress.draw(request), request) for request in requests
+            batches: Iterator[tuple[int, Any]] = (
+                enumerate(requests) if self._iterable else map(progress.draw, requests)
             )
             if saved and not self._iterable:
-                batches = chain(self._replay(iter(batches), progress, saved), batches)
+                batches = chain(self._replay(batches, progress, saved), batches)
         if crew is None:
-            crew = WorkerCrew(job, self.multiprocessing_context, self._idle_queues) if job.num_workers else InlineCrew(job)
+            crew = (
+                WorkerCrew(job, self.multiprocessing_context, self._idle_queues)
+                if job.num_workers
+                else InlineCrew(job)
+            )
         for worker in range(crew.size):
             crew.start(worker, seeds, anew, progress.bookmarks[worker] if progress.bookmarks else None)
         piece_size = self._piece_size()
@@ -276,7 +288,9 @@ class Engine:
         """Gives the next epoch the room that this one no longer needs."""
         self._sampler_epoch_at_end = self._innermost_epoch()
         advances_itself = self._sampler_epoch_at_end != epoch.progress.samplers[-1]["epoch"]
-        self._preload_next(0 if advances_itself else self._sampler_step, self._window() - len(epoch.schedule.dealt))
+        self._preload_next(
+            0 if advances_itself else self._sampler_step, self._window() - len(epoch.schedule.dealt)
+        )
 
     def _claim_preload(self, wanted: bool = True) -> Epoch | None:
         preload, self._preload = self._preload, None
@@ -323,7 +337,9 @@ class Engine:
 
     def _obstacle_to(self, saved: Progress) -> str | None:
         if saved.bookmarks is None or (self._iterable and not is_stateful(self.dataset)):
-            return f"{type(self.dataset).__name__} is iterable and has no state_dict and load_state_dict methods"
+            return (
+                f"{type(self.dataset).__name__} is iterable and has no state_dict and load_state_dict methods"
+            )
         if bool(saved.bookmarks) != self._iterable:
             return "the state is from another kind of dataset (map-style or iterable)"
         if self._iterable and len(saved.bookmarks) != (self.num_workers or 1):

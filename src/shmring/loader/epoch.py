@@ -45,7 +45,10 @@ class Epoch:
 def _joined(pieces: list[tuple[Task, slice]]) -> Task:
     batch = Task(None)
     try:
-        batch.outcome, batch.value = BATCH, join(*zip(*((task.value, rows) for task, rows in pieces), strict=True))
+        batch.outcome, batch.value = (
+            BATCH,
+            join(*zip(*((task.value, rows) for task, rows in pieces), strict=True)),
+        )
     except Exception as error:
         batch.fail(error)
     return batch
@@ -64,7 +67,9 @@ class RebatchedEpoch(Epoch):
             if task.ends_batch:
                 pieces, self._pieces = self._pieces, []
                 self._note_delivered(task)
-                return next((piece for piece, _ in pieces if piece.outcome == FAILED), None) or _joined(pieces)
+                return next((piece for piece, _ in pieces if piece.outcome == FAILED), None) or _joined(
+                    pieces
+                )
         return None
 
 

@@ -19,7 +19,9 @@ class WorkerTraceback(Exception):
 
 
 def _built_in_base(kind: type[BaseException]) -> Any:
-    return next(base for base in kind.__mro__ if issubclass(base, BaseException) and not base.__flags__ & _HEAP_TYPE)
+    return next(
+        base for base in kind.__mro__ if issubclass(base, BaseException) and not base.__flags__ & _HEAP_TYPE
+    )
 
 
 def _rebuild(kind: type[BaseException], arguments: tuple[Any, ...], fields: dict[str, Any]) -> BaseException:

@@ -13,7 +13,12 @@ def spell(path: Path) -> str:
 
 
 def require_same(
-    column: Sequence[Any], path: Path, what: str, of: Callable[[Any], object], error: type[Exception], unit: str
+    column: Sequence[Any],
+    path: Path,
+    what: str,
+    of: Callable[[Any], object],
+    error: type[Exception],
+    unit: str,
 ) -> None:
     expected = of(column[0])
     for position, item in enumerate(column):
@@ -60,4 +65,6 @@ def combine(nests: Sequence[Any], path: Path, merge: Callable[[list[Any], Path],
     if isinstance(nests[0], list | tuple):
         require_same(tables, path, "length", len, ValueError, unit)
     require_same(tables, path, "fields", set, ValueError, unit)
-    return _rebuild(nests[0], {key: merge([table[key] for table in tables], (path, key)) for key in tables[0]})
+    return _rebuild(
+        nests[0], {key: merge([table[key] for table in tables], (path, key)) for key in tables[0]}
+    )

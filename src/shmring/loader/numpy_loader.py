@@ -72,10 +72,13 @@ class DataLoader(Engine):
         iterable, has_sampler = _is_iterable(dataset), sampler is not None or batch_sampler is not None
         self.num_workers = positive("num_workers", num_workers, least=0)
         _refuse(not timeout >= 0, f"timeout must not be negative, but is {timeout}")
-        _refuse(iterable and (bool(shuffle) or has_sampler), "an iterable dataset takes no shuffle or sampler")
+        _refuse(
+            iterable and (bool(shuffle) or has_sampler), "an iterable dataset takes no shuffle or sampler"
+        )
         _refuse(sampler is not None and bool(shuffle), "sampler conflicts with shuffle")
         _refuse(
-            batch_sampler is not None and (batch_size != 1 or bool(shuffle) or sampler is not None or drop_last),
+            batch_sampler is not None
+            and (batch_size != 1 or bool(shuffle) or sampler is not None or drop_last),
             "batch_sampler conflicts with batch_size, shuffle, sampler and drop_last",
         )
         _refuse(batch_size is None and drop_last, "drop_last needs batches, but batch_size is None")
@@ -89,12 +92,16 @@ class DataLoader(Engine):
         if isinstance(multiprocessing_context, str):
             multiprocessing_context = multiprocessing.get_context(multiprocessing_context)
         if not isinstance(multiprocessing_context, BaseContext | None):
-            raise TypeError(f"multiprocessing_context must be a context or its name, not {multiprocessing_context!r}")
+            raise TypeError(
+                f"multiprocessing_context must be a context or its name, not {multiprocessing_context!r}"
+            )
         if seed is None:  # ranks must agree on it
             seed = 0 if auto_distributed_partitioning else int(np.random.randint(2**53))
 
         self.dataset, self.seed = dataset, positive("seed", seed, least=0)
-        self.batch_size = None if batch_size is None or batch_sampler is not None else positive("batch_size", batch_size)
+        self.batch_size = (
+            None if batch_size is None or batch_sampler is not None else positive("batch_size", batch_size)
+        )
         if sampler is None and not iterable:
             sampler = Order(dataset, self.seed if shuffle else None)
         if self.batch_size is not None and not iterable:
@@ -105,7 +112,9 @@ class DataLoader(Engine):
         self.multiprocessing_context, self.persistent_workers = multiprocessing_context, persistent_workers
         self.prefetch_factor = None
         if num_workers:
-            self.prefetch_factor = 2 if prefetch_factor is None else positive("prefetch_factor", prefetch_factor)
+            self.prefetch_factor = (
+                2 if prefetch_factor is None else positive("prefetch_factor", prefetch_factor)
+            )
         self._set_up(
             iterable,
             bool(shuffle),
@@ -136,7 +145,9 @@ class DataLoader(Engine):
     def _cannot_resume(self, reason: str) -> None:
         raise ValueError(f"cannot resume: {reason}")
 
-    def _open_sampler(self, open_it: Callable[[], Iterator[Any]], progress: Progress, anew: bool) -> tuple[Any, Any]:
+    def _open_sampler(
+        self, open_it: Callable[[], Iterator[Any]], progress: Progress, anew: bool
+    ) -> tuple[Any, Any]:
         # `drawn` keeps a resumed epoch from repeating the random numbers of its first batches.
         rank = self.sampler.rank if isinstance(self.sampler, Order) else 0
         return open_it(), (self.seed, progress.epoch, progress.drawn, rank)

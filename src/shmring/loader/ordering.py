@@ -15,7 +15,13 @@ class TimedOut(RuntimeError):
 
 class Schedule:
     def __init__(
-        self, crew: Crew, tasks: Iterator[Task], window: int, in_order: bool, timeout: float, first_worker: int
+        self,
+        crew: Crew,
+        tasks: Iterator[Task],
+        window: int,
+        in_order: bool,
+        timeout: float,
+        first_worker: int,
     ) -> None:
         self.crew, self.window = crew, window
         self.dealt: deque[Task] = deque()

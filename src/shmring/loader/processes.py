@@ -62,7 +62,10 @@ def _ctrl_c_held_back(start_method: str) -> Iterator[None]:
 
 
 def _stop(
-    parent: int, children: list[tuple[BaseProcess, Connection]], dismiss: Callable[[], None], clean: Callable[[], None]
+    parent: int,
+    children: list[tuple[BaseProcess, Connection]],
+    dismiss: Callable[[], None],
+    clean: Callable[[], None],
 ) -> None:
     if os.getpid() != parent:
         return
@@ -103,7 +106,9 @@ class Children:
                 theirs, ours = multiprocessing.Pipe(duplex=False)
                 _lifelines.add(ours)
                 with theirs, _ctrl_c_held_back(context.get_start_method()):
-                    process = context.Process(target=_run_child, args=(theirs, target, *arguments), daemon=True)
+                    process = context.Process(
+                        target=_run_child, args=(theirs, target, *arguments), daemon=True
+                    )
                     process.start()
                     self._children.append((process, ours))
         except BaseException:

@@ -27,7 +27,9 @@ class Order:
 
     With `even`, the samples that would give some ranks one more than the others are left out."""
 
-    def __init__(self, dataset: Sized, seed: int | None, rank: int = 0, ranks: int = 1, even: bool = False) -> None:
+    def __init__(
+        self, dataset: Sized, seed: int | None, rank: int = 0, ranks: int = 1, even: bool = False
+    ) -> None:
         self.dataset, self.seed, self.rank, self.ranks, self.even = dataset, seed, rank, ranks, even
         self.epoch = 0
 
@@ -49,7 +51,9 @@ class Order:
         self.epoch += 1
         if self.seed is None:
             return iter(places)
-        generator = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(_SHUFFLE_STREAM, epoch)))
+        generator = np.random.default_rng(
+            np.random.SeedSequence(self.seed, spawn_key=(_SHUFFLE_STREAM, epoch))
+        )
         shard = generator.permutation(len(self.dataset))[places.start : places.stop : places.step]
         starts = range(0, len(shard), _LISTED_AT_ONCE)
         return chain.from_iterable(shard[start : start + _LISTED_AT_ONCE].tolist() for start in starts)
@@ -101,7 +105,9 @@ class _ShardBatches(Batches):
             yield batch
 
 
-def partition(dataset: Sized, seed: int | None, batch_size: int | None, drop_last: bool) -> tuple[Order, Batches | None]:
+def partition(
+    dataset: Sized, seed: int | None, batch_size: int | None, drop_last: bool
+) -> tuple[Order, Batches | None]:
     """This rank's sampler and batch sampler."""
     order = Order(dataset, seed, *rank_and_world_size(), even=drop_last or batch_size in (None, 1))
     return order, None if batch_size is None else _ShardBatches(order, batch_size, drop_last)

@@ -3,13 +3,13 @@
 import random
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from .._errors import ShutDown
 from ..queue import Queue
 from ._collate import collate_into
 from .errors import pack
@@ -48,7 +48,9 @@ def become_worker(job: Job, worker: int, seed: int, numpy_seed: Any) -> None:
         torch.set_num_threads(1)
         torch.manual_seed(seed)
         module = torch.utils.data._utils.worker
-        module._worker_info = module.WorkerInfo(id=worker, num_workers=job.num_workers, seed=seed, dataset=job.dataset)
+        module._worker_info = module.WorkerInfo(
+            id=worker, num_workers=job.num_workers, seed=seed, dataset=job.dataset
+        )
 
 
 class _Worker:
@@ -72,28 +74,26 @@ class _Worker:
             self.fetch = job.fetcher(place)
         except Exception as error:
             # Every batch that it was to load fails; a stream has no set number of them, so it fails once.
-            replies = [self.failure(error)]
-            self.fetch = lambda _: replies[0] if not job.iterable else replies.pop() if replies else _NO_MORE
+            failures = repeat(self.failure(error), 1) if job.iterable else repeat(self.failure(error))
+            self.fetch = lambda _: next(failures, (EXHAUSTED, None, None))
 
-    def serve_one(self, requests: Queue[Any], replies: Queue[Any]) -> None:
-        try:
-            kind, request = requests.get()
-            if kind == START:
-                self.start(*request)
-            else:
-                replies._emplace_labelled(self.number, lambda _: self.fetch(request))
-        except Exception as error:
-            if isinstance(error, ShutDown):
-                requests.put_many(())  # raises if that was our dismissal, and not the dataset's own affair
-            replies.put_many((self.number, self.failure(error)))
+    def serve(self, requests: Queue[Any], replies: Queue[Any]) -> None:
+        while True:
+            try:
+                message = next(requests, None)
+                if message is None:
+                    return
+                if message[0] == START:
+                    self.start(*message[1])
+                else:
+                    replies._emplace_labelled(self.number, partial(self.answer, message[1]))
+            except Exception as error:
+                replies.put_many((self.number, self.failure(error)))
 
-
-_NO_MORE: Reply = EXHAUSTED, None, None
+    def answer(self, request: Any, empty: object) -> Reply:
+        return self.fetch(request)
 
 
 def serve(job: Job, number: int, requests: Queue[Any], replies: Queue[Any]) -> None:
     collate_into(replies._draft)
-    worker = _Worker(job, number)
-    with suppress(ShutDown):
-        while True:
-            worker.serve_one(requests, replies)
+    _Worker(job, number).serve(requests, replies)

@@ -10,8 +10,6 @@ from torch.utils.data._utils import collate as theirs
 from .._tensors import carrier_of, rebuild
 from ..loader._collate import Collator, empty_batch, stack
 
-_SMALLEST_SHARED = 8 << 10
-
 
 def _stack_tensors(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
     """What torch does in a worker, with the queue's memory in place of a new segment."""
@@ -20,8 +18,6 @@ def _stack_tensors(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
         return theirs.collate_tensor_fn(batch)  # type: ignore[no-untyped-call, unused-ignore]
     if type(first) is not torch.Tensor or not first.is_cpu or first.is_quantized or first.requires_grad:
         return torch.stack(tuple(batch))
-    if len(batch) * first.nbytes < _SMALLEST_SHARED and first.ndim < 3:  # with more axes, the layout could differ
-        return torch.stack(tuple(batch)).to(first.dtype)
     carrier, name = carrier_of(first.dtype)
     return torch.stack(tuple(batch), out=rebuild(empty_batch((len(batch), *first.shape), carrier), name))
 

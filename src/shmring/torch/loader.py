@@ -129,7 +129,9 @@ class DataLoader(Engine, data.DataLoader[T_co]):
         _seed_pipe(self.dataset, int(seed))
         return int(seed)
 
-    def _open_sampler(self, open_it: Callable[[], Iterator[Any]], progress: Progress, anew: bool) -> tuple[Any, Any]:
+    def _open_sampler(
+        self, open_it: Callable[[], Iterator[Any]], progress: Progress, anew: bool
+    ) -> tuple[Any, Any]:
         """Draws from the generator in torch's order. With workers, torch opens a sampler twice."""
         pipe_seed = self._share_pipe_seed()
         requests, base_seed = open_it(), None
