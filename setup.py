@@ -21,7 +21,7 @@ def extension(module, *c_folders):
         depends=files("*.h"),
         include_dirs=[*(str(C_DIR / folder) for folder in c_folders), numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
-        extra_compile_args=["-std=gnu11", "-O3", "-g0", "-fvisibility=hidden"],
+        extra_compile_args=["-std=gnu11", "-O3", "-g0", "-fno-plt", "-fvisibility=hidden"],
     )
 
 

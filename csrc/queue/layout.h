@@ -67,7 +67,7 @@ struct shmring_block {
     _Atomic uint64_t message;   /* the count that includes the record naming it; 0 if there is none */
     _Atomic uint64_t size;      /* bytes in use */
     _Atomic uint64_t committed; /* bytes that are safe to touch */
-    _Atomic int64_t needed_at;  /* when most of the committed bytes were last asked for */
+    _Atomic int64_t needed_at;  /* when most of the committed bytes were last in use */
 };
 
 /* What is checked before a file is mapped. The first two fields never move. */

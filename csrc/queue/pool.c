@@ -33,9 +33,12 @@ static uint64_t table_offset(struct shmring_queue *queue, uint64_t id)
 
 bool shmring_chunk_exists(struct shmring_queue *queue, uint64_t id) { return table_offset(queue, id) != 0; }
 
+/* Blocks that can hold huge pages start on one; no others waste file offsets on it. */
+static uint64_t blocks_alignment(uint64_t id) { return shmring_capacity(id) < SHMRING_HUGE_PAGE ? 1 : SHMRING_HUGE_PAGE; }
+
 uint64_t shmring_blocks_offset(struct shmring_queue *queue, uint64_t id)
 {
-    return table_offset(queue, id) + table_size(id);
+    return shmring_round_up(table_offset(queue, id) + table_size(id), blocks_alignment(id));
 }
 
 static uint64_t block_offset(struct shmring_queue *queue, uint64_t id)
@@ -104,8 +107,8 @@ static int commit(struct shmring_queue *queue, uint64_t offset, uint64_t size)
 
 static int add_chunk(struct shmring_queue *queue, uint64_t id)
 {
-    /* Relaxed: only uniqueness matters. */
-    uint64_t offset = ADD_RELAXED(queue->header->reserved, table_size(id) + shmring_chunk_span(id)), none = 0;
+    uint64_t size = table_size(id) + (blocks_alignment(id) & SHMRING_HUGE_PAGE) + shmring_chunk_span(id);
+    uint64_t offset = ADD_RELAXED(queue->header->reserved, size), none = 0; /* only uniqueness matters */
     KILL_POINT("chunk_reserved");
     int error = commit(queue, offset, table_size(id));
     KILL_POINT("chunk_committed");
@@ -178,17 +181,14 @@ void shmring_shrink(struct shmring_queue *queue, uint64_t id, uint64_t size)
     shmring_segment_discard(queue->fd, block_offset(queue, id) + size, shmring_capacity(id) - size);
 }
 
+static bool fills_block(uint64_t size, uint64_t committed) { return size >= committed - committed / 4; }
+
 static int resize(struct shmring_queue *queue, uint64_t id, uint64_t size)
 {
     struct shmring_block *block = shmring_block(queue, id);
     uint64_t committed = RELAXED(block->committed);
-    int64_t now = shmring_coarse_now();
-    if (size < committed - committed / 4) {
-        if (!shmring_is_surplus(block, now))
-            return 0;
+    if (!fills_block(size, committed) && shmring_is_surplus(block, shmring_coarse_now()))
         shmring_shrink(queue, id, size);
-    }
-    SET_RELAXED(block->needed_at, now);
     if (size <= committed)
         return 0;
     int error = commit(queue, block_offset(queue, id) + committed, size - committed);
@@ -247,6 +247,8 @@ void shmring_free(struct shmring_queue *queue, uint64_t id)
     if (!(flags & SHMRING_BLOCK_FORKED)) {
         if (flags & SHMRING_BLOCK_ONE_OFF)
             shmring_shrink(queue, id, 0);
+        else if (fills_block(shmring_round_to_pages(RELAXED(block->size)), RELAXED(block->committed)))
+            SET_RELAXED(block->needed_at, shmring_coarse_now());
         atomic_fetch_and_explicit(busy_word(queue, id), ~(UINT64_C(1) << (id % 64)), memory_order_relaxed);
         heir = SHMRING_FREE;
     }

@@ -22,7 +22,7 @@ struct shmring_mappings {
 
 /* How waiting at one end has gone lately; hints. */
 struct shmring_pace {
-    _Atomic int64_t spin, patience;
+    _Atomic int64_t patience, last_wait, last_return;
 };
 
 struct shmring_queue {

@@ -15,6 +15,10 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
 #define SHM_FOLDER "/dev/shm"
 /* Older kernels undo a whole fallocate when a signal arrives, so a long one might never finish. */
 #define COMMIT_STEP (UINT64_C(2) << 20)
@@ -51,11 +55,7 @@ static int refused(int error, const char *resource, uint64_t bytes)
     return -error;
 }
 
-uint64_t shmring_round_to_pages(uint64_t bytes)
-{
-    uint64_t mask = (uint64_t)getpagesize() - 1;
-    return (bytes + mask) & ~mask;
-}
+uint64_t shmring_round_to_pages(uint64_t bytes) { return shmring_round_up(bytes, (uint64_t)getpagesize()); }
 
 int shmring_segment_create(bool nameable)
 {
@@ -119,17 +119,32 @@ static bool exceeds_all_memory(uint64_t size)
            size / machine.mem_unit > machine.totalram + machine.totalswap;
 }
 
+/* Huge pages are several times cheaper to get, map and give back. Shared memory has them switched off by
+ * default, but since Linux 6.1 a range that has a page in it can be turned into one. Failing is harmless. */
+static void try_huge_pages(int fd, uint64_t offset, uint64_t size)
+{
+    uint64_t first = shmring_round_up(offset, SHMRING_HUGE_PAGE), end = (offset + size) & -SHMRING_HUGE_PAGE;
+    char *address;
+    if (first >= end || shmring_segment_map(fd, first, end - first, &address))
+        return;
+    for (uint64_t at = first; at < end && fallocate(fd, 0, (off_t)(at + SHMRING_HUGE_PAGE - 1), 1) == 0;)
+        at += SHMRING_HUGE_PAGE;
+    madvise(address, end - first, MADV_COLLAPSE);
+    munmap(address, end - first);
+}
+
 int shmring_segment_commit(int fd, uint64_t offset, uint64_t size)
 {
     if (exceeds_all_memory(size))
         return refused(ENOMEM, "shared memory", size);
+    try_huge_pages(fd, offset, size);
     for (uint64_t done = 0; done < size;) {
         uint64_t step = size - done < COMMIT_STEP ? size - done : COMMIT_STEP;
         if (fallocate(fd, 0, (off_t)(offset + done), (off_t)step) == 0) {
             done += step;
         } else if (errno != EINTR) {
             int error = errno;
-            shmring_segment_discard(fd, offset, done);
+            shmring_segment_discard(fd, offset, size);
             return refused(error, error == ENOSPC ? "space in " SHM_FOLDER : "shared memory", size);
         }
     }
@@ -144,9 +159,21 @@ void shmring_segment_discard(int fd, uint64_t offset, uint64_t size)
 
 int shmring_segment_map(int fd, uint64_t offset, uint64_t size, char **address)
 {
-    void *mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)offset);
-    if (mapped == MAP_FAILED)
+    /* A huge page is only mapped whole at an aligned address, so start from a larger stretch. */
+    uint64_t slack = size >= SHMRING_HUGE_PAGE && offset % SHMRING_HUGE_PAGE == 0 ? SHMRING_HUGE_PAGE : 0;
+    char *stretch = mmap(NULL, size + slack, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)offset);
+    if (stretch == MAP_FAILED)
         return refused(errno, "address space", size);
+    char *mapped = stretch;
+    if (slack) {
+        mapped += -(uintptr_t)stretch % slack;
+        if (mmap(mapped, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, (off_t)offset) == MAP_FAILED) {
+            munmap(stretch, size + slack);
+            return refused(ENOMEM, "address space", size);
+        }
+        munmap(stretch, (size_t)(mapped - stretch));
+        munmap(mapped + size, slack - (size_t)(mapped - stretch));
+    }
     /* A core dump would read, and so fill, every hole. */
     madvise(mapped, size, MADV_DONTDUMP);
     *address = mapped;

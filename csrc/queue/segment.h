@@ -14,6 +14,13 @@ struct shmring_shortage {
 };
 struct shmring_shortage *shmring_shortage(void);
 
+#define SHMRING_HUGE_PAGE (UINT64_C(2) << 20)
+
+static inline uint64_t shmring_round_up(uint64_t bytes, uint64_t power_of_two)
+{
+    return (bytes + power_of_two - 1) & -power_of_two;
+}
+
 uint64_t shmring_round_to_pages(uint64_t bytes);
 
 /* An empty file with no name. A nameable one lives in /dev/shm. */

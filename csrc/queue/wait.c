@@ -10,6 +10,8 @@
 #define LONGEST_LOCK_SLEEP (25 * SHMRING_MILLISECOND)
 #define SHORT_SPIN (2 * SHMRING_MICROSECOND)
 #define LONG_SPIN (60 * SHMRING_MICROSECOND) /* about what sleeping and being woken costs */
+#define LONGEST_SPIN (2 * SHMRING_MILLISECOND)
+#define LOOKS_PER_CLOCK_READING 8
 #define LONGEST_PATIENCE (4 * SHMRING_MICROSECOND)
 #define PATIENCE_PER_SLOT 16 /* nanoseconds: well under the time in which a small queue fills */
 
@@ -38,14 +40,20 @@ static uint64_t progress(const struct wait *wait)
     }
 }
 
-static uint64_t spin(const struct wait *wait, int64_t first_look, int64_t end)
+/* Looks from `first_look` until `end`; `*now` is the latest reading of the clock. */
+static uint64_t spin(const struct wait *wait, int64_t *now, int64_t first_look, int64_t end)
 {
-    for (;;) {
-        int64_t now = shmring_now();
-        uint64_t seen = now >= first_look ? progress(wait) : 0;
-        if (seen || now >= end)
-            return seen;
-        shmring_pause();
+    for (int64_t start = *now;; *now = shmring_now()) {
+        for (int look = 0; look < LOOKS_PER_CLOCK_READING; look++) {
+            uint64_t seen = *now >= first_look ? progress(wait) : 0;
+            if (seen)
+                return seen;
+            shmring_pause();
+        }
+        if (*now >= end)
+            return 0;
+        if (*now - start > LONG_SPIN)
+            shmring_yield();
     }
 }
 
@@ -76,7 +84,8 @@ static void open_if_holder_is_dead(const struct wait *wait)
 
 static bool wait_for_lock(const struct wait *wait, int64_t deadline)
 {
-    if (spin(wait, 0, shmring_now() + SHORT_SPIN))
+    int64_t now = shmring_now();
+    if (spin(wait, &now, now, now + SHORT_SPIN))
         return true;
     open_if_holder_is_dead(wait);
     return sleep_on(wait, &wait->ours->unlocked, deadline, LONGEST_LOCK_SLEEP);
@@ -93,9 +102,18 @@ static int64_t patience_after(const struct wait *wait, uint64_t seen)
                                                                      : LONGEST_PATIENCE;
 }
 
+/* A sleeper is often woken on its waker's core, where the two then take turns. So an end that is busy most
+ * of the time may spin for as long as it has just worked; but only if that would have been enough last time. */
+static int64_t spin_length(struct shmring_pace *pace, int64_t now)
+{
+    int64_t worked = now - RELAXED(pace->last_return);
+    int64_t length = worked < LONG_SPIN ? LONG_SPIN : worked < LONGEST_SPIN ? worked : LONGEST_SPIN;
+    return RELAXED(pace->last_wait) < 2 * length ? length : SHORT_SPIN;
+}
+
 static bool wait_for_other_end(const struct wait *wait, struct shmring_pace *pace, int64_t deadline)
 {
-    int64_t start = shmring_now();
+    int64_t start = shmring_now(), now = start;
     int cpu = shmring_current_cpu();
     if (RELAXED(wait->ours->cpu) != cpu)
         SET_RELAXED(wait->ours->cpu, cpu);
@@ -103,15 +121,17 @@ static bool wait_for_other_end(const struct wait *wait, struct shmring_pace *pac
     if (RELAXED(wait->theirs->cpu) == cpu) {
         shmring_yield(); /* it cannot run while we spin */
         seen = progress(wait);
+        now = shmring_now();
     } else {
-        int64_t first_look = start + RELAXED(pace->patience);
-        seen = spin(wait, first_look, first_look + SHORT_SPIN + RELAXED(pace->spin));
+        int64_t first_look = start + RELAXED(pace->patience), end = first_look + spin_length(pace, start);
+        seen = spin(wait, &now, first_look, end < deadline ? end : deadline);
     }
     if (!seen) {
         seen = sleep_on(wait, &wait->theirs->moved, deadline, LONGEST_SLEEP);
-        /* Spin long only while that would have spared the sleep. */
-        SET_RELAXED(pace->spin, seen && shmring_now() - start < 2 * LONG_SPIN ? LONG_SPIN : 0);
+        now = shmring_now();
     }
+    SET_RELAXED(pace->last_wait, now - start);
+    SET_RELAXED(pace->last_return, now);
     SET_RELAXED(pace->patience, patience_after(wait, seen));
     return seen;
 }

@@ -27,7 +27,6 @@ from ._native cimport *
 
 import os
 import pickle
-from math import prod
 from operator import index
 from queue import Empty, Full
 
@@ -35,7 +34,7 @@ import numpy as np
 
 cnp.import_array()
 
-cdef object loads = pickle.loads
+cdef object loads = pickle.loads, numpy_empty = np.empty
 cdef object ShutDown, dumps, describe_tensor, rebuild_tensor, warn_oversize
 
 include "_handle.pxi"
@@ -98,6 +97,14 @@ cdef inline Patience patience_for(block, timeout) except *:
         if isnan(seconds):
             raise ValueError("timeout must be a number or None, not NaN")
     return Patience(seconds if block and seconds > 0 else 0, LOCK_GRACE, 0, 0, False)
+
+
+cdef inline cnp.dtype as_dtype(description):
+    cdef void *dtype
+    PyArray_DescrConverter(description, <void *>&dtype)
+    result = <cnp.dtype>dtype
+    Py_XDECREF(<PyObject *>dtype)
+    return result
 
 
 cdef enum Source:
@@ -363,14 +370,20 @@ cdef class Endpoint:
         return not self.handle.closed
 
     def _draft(self, shape, dtype=float):
-        cdef cnp.dtype kind = np.dtype(dtype)
-        shape = tuple(map(index, shape)) if np.iterable(shape) else (index(shape),)
-        size = prod(shape) * kind.itemsize
-        if not SMALLEST_BLOCK <= size <= INT64_MAX or kind.hasobject:
-            return np.empty(shape, kind)
+        cdef cnp.dtype kind = as_dtype(dtype)
+        cdef Py_ssize_t[MOST_DIMENSIONS] lengths
+        cdef int axis, ndim = PyArray_IntpFromSequence(shape, lengths, MOST_DIMENSIONS)
+        cdef int64_t size = kind.itemsize
+        for axis in range(min(ndim, MOST_DIMENSIONS)):
+            if lengths[axis] <= 0 or size > INT64_MAX // lengths[axis]:
+                size = 0  # numpy has the words for it
+            size *= lengths[axis]
+        if size < SMALLEST_BLOCK or ndim > MOST_DIMENSIONS or cnp.PyDataType_FLAGS(kind) & HOLDS_POINTERS:
+            return numpy_empty(shape, kind)
         handle = self.enter()
         try:
-            return np.ndarray(shape, kind, lease_draft(handle, size))
+            lease = lease_draft(handle, size)
+            return new_array(kind, ndim, lengths, NULL, lease.block.data, lease, False)
         finally:
             handle.leave()
 

@@ -114,6 +114,9 @@ cdef extern from "Python.h":
 cdef extern from "numpy/arrayobject.h":
     enum:
         NPY_HALF
+        HOLDS_POINTERS "(NPY_ITEM_REFCOUNT | NPY_NEEDS_INIT)"
+    int PyArray_IntpFromSequence(object shape, Py_ssize_t *lengths, int most) except -1
+    int PyArray_DescrConverter(object description, void *result) except 0
     # Steals a reference to `descr`.
     object PyArray_NewFromDescr(PyTypeObject *subtype, void *descr, int ndim, Py_ssize_t *shape,
                                 Py_ssize_t *strides, void *data, int flags, PyObject *parent)

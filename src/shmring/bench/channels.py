@@ -53,6 +53,10 @@ class Channel:
         get: Get = self.queue.get
         return get
 
+    def fill(self, put: Put, count: int) -> None:
+        for message in itertools.islice(itertools.cycle(self.traffic.messages), count):
+            put(message)
+
     def produce(self, put: Put) -> None:
         for message in itertools.cycle(self.traffic.messages):
             put(message)
@@ -89,6 +93,9 @@ class Awaited(Channel):
     """Mixin for a put and a get that are awaited."""
 
     loop: asyncio.AbstractEventLoop | None = None
+
+    def fill(self, put: Put, count: int) -> None:
+        """Left to the warm-up: a socket stays with the first loop that uses it."""
 
     def produce(self, put: Put) -> None:
         async def produce() -> None:

@@ -15,12 +15,13 @@ from .contest import Contender, Row
 from .datasets import DATASETS, DISTINCT_SAMPLES, UNTUNED, Recipe, Repeating, stack
 from .isolation import Figures, start
 from .timing import chunks, milliseconds, steady_rate
-from .workloads import WrongData, fields, fingerprint, map_arrays
+from .workloads import WrongData, checksum, fields, fingerprint, map_arrays
 
 TORCH = "torch.utils.data"
 TORCH_FACE = f"{LIBRARY}.torch"
 WORKERS = 2
 READER_DEPTH = 1000
+LARGE_BYTES = 8 << 10  # smaller arrays are read anyway, by being copied out
 
 Reader = Callable[[], Iterable[Any]]
 
@@ -66,8 +67,15 @@ def _batches(module: str, setup: Setup) -> Iterator[Any]:
     return batches
 
 
+def _read_large_arrays(batch: Any) -> None:
+    for field in fields(batch):
+        if getattr(field, "nbytes", 0) >= LARGE_BYTES:
+            checksum(field)
+
+
 def _throughput(module: str, setup: Setup, seconds: float) -> Figures:
-    rate = steady_rate(_progress(_batches(module, setup)), seconds, warm_up_items=4 * WORKERS)
+    batches = map(_read_large_arrays, _batches(module, setup))
+    rate = steady_rate(_progress(batches), seconds, warm_up_items=4 * WORKERS)
     return {"samples/s": rate * setup.recipe.batch_size}
 
 

@@ -17,6 +17,7 @@ from .timing import call_times, chunks, steady_rate
 from .workloads import PING, Workload, WrongData, checksum, fingerprint, payload_bytes
 
 PROGRESS = struct.Struct("qd")  # a consumer's total, and when it got there
+LONGEST_FILL = 2.0  # seconds
 CHECK_SHARE = 0.01  # of the consumer's time, spent on comparing whole messages
 OUT_OF_BAND_BYTES = 32 << 10  # below this, a peer is quicker with its arrays inside the pickle
 MEMCMP_BYTES = 128 << 10  # below this, comparing with the original is quicker than calling numpy for a sum
@@ -47,16 +48,25 @@ def throughput(kind: type[Channel], workload: Workload, layout: Layout, seconds:
     if layout.keep:
         read, check = _keeping((read, check), layout.keep, kind.lends)
     connected = multiprocessing.get_context("fork").Barrier(layout.producers + layout.consumers)
+    filled = multiprocessing.get_context("fork").Event()
     boards = [mmap.mmap(-1, PROGRESS.size) for _ in range(layout.consumers)]
 
     def produce() -> None:
         put = channel.putter()
         connected.wait()
+        if large and workload.depth:  # or a pool might still be growing in the measured time
+            channel.fill(put, workload.depth // layout.producers)
+        filled.set()
         channel.produce(put)
 
     def consume(index: int) -> None:
         get = channel.getter(index)
         connected.wait()
+        started = time.monotonic()
+        filled.wait(LONGEST_FILL)
+        if large and workload.depth:  # holds a message while the producer gets as far ahead as it can
+            pause = 3 * (time.monotonic() - started) / workload.depth
+            channel.consume(get, 1, lambda _: time.sleep(pause))
         checks, check_due = 0, 0.0
         for total, now in chunks(lambda count: channel.consume(get, count, read)):
             boards[index][:] = PROGRESS.pack(total + checks, now)
