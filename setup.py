@@ -20,7 +20,11 @@ def extension(module, *c_folders):
         sources=[f"{PACKAGE_DIR / module.replace('.', '/')}.pyx", *files("*.c")],
         depends=files("*.h"),
         include_dirs=[*(str(C_DIR / folder) for folder in c_folders), numpy.get_include()],
-        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
+        define_macros=[
+            ("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION"),
+            # Compilers stop inlining in a file as large as Cython's; small messages gain a quarter from it.
+            ("CYTHON_INLINE", "inline __attribute__((always_inline))"),
+        ],
         extra_compile_args=["-std=gnu11", "-O3", "-g0", "-fno-plt", "-fvisibility=hidden"],
     )
 

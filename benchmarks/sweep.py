@@ -11,7 +11,7 @@ import statistics
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,6 +53,12 @@ class Event:
     source: str
 
 
+class Transition(NamedTuple):
+    observation: Array
+    action: int
+    reward: float
+
+
 class CopyingOut(Ours):
     def create(self, library: Any, *_: Any) -> Any:
         return library.Queue(self.traffic.depth, copy_out=True)
@@ -89,6 +95,7 @@ MESSAGES = {
     "dataclass, image": one(
         lambda: Sample(filled((3, 224, 224), np.float32), 7, "a.jpg"), 8, lambda sample: [sample.pixels]
     ),
+    "namedtuple": one(lambda: Transition(filled(17, np.float32), 3, 0.5), 1024),
     "pickled set": one(lambda: frozenset(range(100)), 1024),
     "1000 small arrays": one(lambda: list(filled((1000, 16), np.float32)), 8),
     "ragged text": Workload(ragged_text, 8, first_field),

@@ -10,7 +10,7 @@ import time
 import traceback
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -18,11 +18,6 @@ import shmring
 
 BATCH = 16
 FAILED = 1
-
-
-@dataclass
-class Wrapped:
-    payload: object
 
 
 def shared(shape, dtype):
@@ -37,7 +32,7 @@ def payload_for(number, empty=np.empty):
     array = empty(1 + number * 7919 % 40_000, np.int64)
     array[:] = number
     if number % 5 == 0:
-        return Wrapped(array)
+        return SimpleNamespace(payload=array)
     return sys.modules["torch"].from_numpy(array) if number % 7 == 0 and "torch" in sys.modules else array
 
 

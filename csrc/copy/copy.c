@@ -1,5 +1,6 @@
-/* Plain stores win by 2x or more when the reader shares a cache with us, and streaming stores do when it
- * does not. That changes as the scheduler moves things, so each thread keeps timing both on real copies. */
+/* No one way of copying is best. Cached stores win by 2x or more when the reader shares a cache with us, and
+ * streaming stores when it does not; `rep movsb` is the fastest on some processors and very slow on others.
+ * The first changes as the scheduler moves things, so each thread keeps timing them on its real copies. */
 #define _POSIX_C_SOURCE 200809L
 #include "copy.h"
 
@@ -18,11 +19,16 @@ static void gather_plain(char *to, const char *const *pieces, size_t count, size
 #include <immintrin.h>
 
 #define LINE 64
-#define SMALLEST_STREAMED_TOTAL (16 << 10)
-#define SMALLEST_STREAMED_PIECE 1024
-#define LIKELY_STREAMED_SHIFT 23 /* 8 MiB: the first guess, before any timing */
-#define SAMPLES 5
-#define COPIES_PER_CONTEST 256
+#define SMALLEST_CONTESTED_TOTAL (16 << 10)
+#define SMALLEST_CONTESTED_PIECE 1024
+#define LIKELY_STREAMED_SHIFT 24 /* 16 MiB: the first guess, before any timing */
+
+/* A contest, counted in copies: a rest, the holder's laps, time for the queue to settle, the challenger's laps. */
+#define SHORTEST_REST 48
+#define MOST_DOUBLINGS 6
+#define LAP 4
+#define LAPS 3
+#define SETTLING 12
 
 __attribute__((target("avx512f"))) static void stream_lines_avx512(char *to, const char *from, size_t size)
 {
@@ -48,11 +54,25 @@ static void gather_streaming(char *to, const char *const *pieces, size_t count, 
     _mm_sfence(); /* no release store orders these */
 }
 
-/* For copies within one power of two: the holder is timed, then the challenger, then the winner runs. */
+static void gather_string(char *to, const char *const *pieces, size_t count, size_t size)
+{
+    for (size_t at = 0; at < count; at++) {
+        const char *from = pieces[at];
+        size_t left = size;
+        __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(left) : : "memory");
+    }
+}
+
+enum { PLAIN, STRING, STREAMING, METHODS };
+static void (*const methods[METHODS])(char *, const char *const *, size_t, size_t) = {gather_plain, gather_string,
+                                                                                      gather_streaming};
+
+/* For copies within one power of two. A lap includes the time between copies, since a way of writing that
+ * slows the reader shows only there. */
 struct contest {
-    unsigned copies;
-    bool upset; /* the first guess has lost */
-    float costs[2 * SAMPLES];
+    int turn;           /* negative while resting; 0 before the first copy */
+    unsigned holder, defences;
+    double lap_start, lap_bytes, costs[2 * LAPS];
 };
 
 static double seconds(void)
@@ -62,49 +82,63 @@ static double seconds(void)
     return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
 }
 
-/* A median, because page faults and preemption spoil single samples. */
-static float median(const float *costs)
+/* Page faults and preemption spoil single laps. */
+static double median(const double *costs)
 {
-    for (int at = 0;; at++) {
-        int below = 0, above = 0;
-        for (int other = 0; other < SAMPLES; other++) {
-            below += costs[other] < costs[at];
-            above += costs[other] > costs[at];
-        }
-        if (below <= SAMPLES / 2 && above <= SAMPLES / 2)
-            return costs[at];
-    }
+    double low = costs[0] < costs[1] ? costs[0] : costs[1], high = costs[0] + costs[1] - low;
+    return costs[2] < low ? low : costs[2] > high ? high : costs[2];
 }
 
-static void judge(struct contest *contest, bool holder_streams)
+static unsigned challenger(const struct contest *contest) { return (contest->holder + 1 + contest->defences % 2) % METHODS; }
+
+/* A holder that keeps winning is challenged less and less often. */
+static void judge(struct contest *contest)
 {
-    float holder = median(contest->costs), challenger = median(contest->costs + SAMPLES);
-    float streaming = holder_streams ? holder : challenger, plain = holder_streams ? challenger : holder;
-    /* Streaming must win clearly: it leaves the reader to fetch from memory. */
-    contest->upset ^= (streaming < 0.9f * plain) != holder_streams;
+    if (median(contest->costs + LAPS) < 0.93 * median(contest->costs)) {
+        contest->holder = challenger(contest);
+        contest->defences = 0;
+    } else {
+        contest->defences++;
+    }
+    unsigned doublings = contest->defences < 2 ? 0 : contest->defences + 1;
+    contest->turn = -(SHORTEST_REST << (doublings < MOST_DOUBLINGS ? doublings : MOST_DOUBLINGS));
+}
+
+static unsigned next_method(struct contest *contest, size_t bytes)
+{
+    if (contest->turn < 0) {
+        contest->turn += contest->turn == -1 ? 2 : 1;
+        return contest->holder;
+    }
+    int turn = contest->turn++ - 1, lap = turn / LAP;
+    if (turn % LAP == 0) {
+        double now = seconds(), cost = (now - contest->lap_start) / contest->lap_bytes;
+        if (lap > 0 && lap <= LAPS)
+            contest->costs[lap - 1] = cost;
+        else if (lap > LAPS + SETTLING / LAP)
+            contest->costs[lap - 1 - SETTLING / LAP] = cost;
+        contest->lap_start = now;
+        contest->lap_bytes = 0;
+    }
+    contest->lap_bytes += (double)bytes;
+    if (lap == 2 * LAPS + SETTLING / LAP)
+        judge(contest);
+    return lap < LAPS || contest->turn < 0 ? contest->holder : challenger(contest);
 }
 
 void shmring_gather(char *to, const char *const *pieces, size_t count, size_t size)
 {
     static _Thread_local struct contest contests[64];
     size_t total = count * size;
-    if (total < SMALLEST_STREAMED_TOTAL || size < SMALLEST_STREAMED_PIECE || !__builtin_cpu_supports("avx")) {
-        gather_plain(to, pieces, count, size);
-        return;
+    unsigned method = PLAIN;
+    if (total >= SMALLEST_CONTESTED_TOTAL && size >= SMALLEST_CONTESTED_PIECE && __builtin_cpu_supports("avx")) {
+        int shift = 63 - __builtin_clzll(total);
+        struct contest *contest = &contests[shift];
+        if (!contest->turn)
+            *contest = (struct contest){.turn = -SHORTEST_REST, .holder = shift < LIKELY_STREAMED_SHIFT ? PLAIN : STREAMING};
+        method = next_method(contest, total);
     }
-    int shift = 63 - __builtin_clzll(total);
-    struct contest *contest = &contests[shift];
-    unsigned turn = contest->copies++ % COPIES_PER_CONTEST;
-    bool holder_streams = (shift >= LIKELY_STREAMED_SHIFT) != contest->upset;
-    /* The first copies of a size meet fresh pages, so the timed ones come a little later. */
-    unsigned sample = turn - 2 * SAMPLES;
-    bool timed = sample < 2 * SAMPLES, challenging = timed && sample >= SAMPLES;
-    double start = timed ? seconds() : 0;
-    (holder_streams != challenging ? gather_streaming : gather_plain)(to, pieces, count, size);
-    if (timed)
-        contest->costs[sample] = (float)((seconds() - start) / (double)total);
-    if (sample == 2 * SAMPLES - 1)
-        judge(contest, holder_streams);
+    methods[method](to, pieces, count, size);
 }
 
 #else

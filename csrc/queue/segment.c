@@ -124,7 +124,7 @@ static bool exceeds_all_memory(uint64_t size)
 static void try_huge_pages(int fd, uint64_t offset, uint64_t size)
 {
     uint64_t first = shmring_round_up(offset, SHMRING_HUGE_PAGE), end = (offset + size) & -SHMRING_HUGE_PAGE;
-    char *address;
+    char *address = NULL;
     if (first >= end || shmring_segment_map(fd, first, end - first, &address))
         return;
     for (uint64_t at = first; at < end && fallocate(fd, 0, (off_t)(at + SHMRING_HUGE_PAGE - 1), 1) == 0;)

@@ -1,4 +1,5 @@
 from collections.abc import Callable, Iterable
+from types import ModuleType
 from typing import Any, Generic, Protocol, TypeVar, type_check_only
 
 from numpy.typing import DTypeLike, NDArray
@@ -14,7 +15,7 @@ class EmptyFunction(Protocol):
 
 def bind(
     shut_down: type[Exception],
-    pickle_message: Callable[[Any], tuple[bytes, list[Any]]],
+    pickling_module: ModuleType,
     tensor_to_fields: Callable[[Any], object],
     tensor_from_array: Callable[[NDArray[Any], str | None], Any],
     on_oversize: Callable[[int, int], None],

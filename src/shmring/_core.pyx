@@ -25,8 +25,11 @@ from libc.string cimport memcmp, memcpy, memset
 
 from ._native cimport *
 
+import copyreg
 import os
 import pickle
+import sys
+from importlib import import_module
 from operator import index
 from queue import Empty, Full
 
@@ -35,19 +38,21 @@ import numpy as np
 cnp.import_array()
 
 cdef object loads = pickle.loads, numpy_empty = np.empty
-cdef object ShutDown, dumps, describe_tensor, rebuild_tensor, warn_oversize
+cdef object ShutDown, pickling, describe_tensor, rebuild_tensor, warn_oversize
 
 include "_handle.pxi"
 include "_format.pxi"
+include "_foreign.pxi"
 include "_encode.pxi"
+include "_seal.pxi"
 include "_decode.pxi"
 
 FORMAT = SHMRING_FORMAT
 
 
-def bind(shut_down, pickle_message, tensor_to_fields, tensor_from_array, on_oversize):
-    global ShutDown, dumps, describe_tensor, rebuild_tensor, warn_oversize
-    ShutDown, dumps, warn_oversize = shut_down, pickle_message, on_oversize
+def bind(shut_down, pickling_module, tensor_to_fields, tensor_from_array, on_oversize):
+    global ShutDown, pickling, describe_tensor, rebuild_tensor, warn_oversize
+    ShutDown, pickling, warn_oversize = shut_down, pickling_module, on_oversize
     describe_tensor, rebuild_tensor = tensor_to_fields, tensor_from_array
 
 
@@ -134,7 +139,8 @@ cdef class Endpoint:
             raise ValueError(f"Queue {self!r} was never opened")
         return self.handle.queue
 
-    cdef int wait(self, Handle handle, int status, bint putting, uint64_t count, Patience *patience) except -1:
+    cdef int wait(self, Handle handle, int status, bint putting, uint64_t count,
+                  Patience *patience) except -1:
         """Returns when the call that ended with `status` is worth repeating, or raises."""
         cdef shmring_goal goal = SHMRING_ROOM if putting else SHMRING_MESSAGE
         cdef bint ready = False
@@ -405,11 +411,11 @@ cdef class Endpoint:
         if self.handle is None or self.handle.closed:
             return True
         handle = self.enter()
+        cdef shmring_goal goal = SHMRING_ROOM if putting else SHMRING_MESSAGE
+        cdef shmring_goal lock = SHMRING_TAIL_LOCK if putting else SHMRING_HEAD_LOCK
+        cdef shmring_queue *queue = handle.queue
         with nogil:
-            ready = (
-                shmring_wait(handle.queue, SHMRING_ROOM if putting else SHMRING_MESSAGE, 1, INT64_MAX)
-                and shmring_wait(handle.queue, SHMRING_TAIL_LOCK if putting else SHMRING_HEAD_LOCK, 1, INT64_MAX)
-            )
+            ready = shmring_wait(queue, goal, 1, INT64_MAX) and shmring_wait(queue, lock, 1, INT64_MAX)
         handle.tidy()
         handle.leave()
         return ready
@@ -436,7 +442,8 @@ cdef class Endpoint:
         if name is not None:
             file_name = name
         handle = self.new_handle()
-        check(shmring_create(&handle.queue, shmring_identity(0, 0, maxsize, max_row_bytes, copy_out), file_name))
+        cdef shmring_identity settings = shmring_identity(0, 0, maxsize, max_row_bytes, copy_out)
+        check(shmring_create(&handle.queue, settings, file_name))
         self.handle = handle
 
     def _open(self, int descriptor):

@@ -109,12 +109,37 @@ cdef class Decoder:
                 PySequence_Fast_ITEMS(container)[at] = <PyObject *>item
         return container
 
+    cdef read_instance(self, bint remembered):
+        module = self.read()
+        kind = find_class(module, self.read())
+        cdef bint is_tuple = self.read_byte() == TUPLE
+        cdef Py_ssize_t at, length = self.read_length()
+        instance = tuple.__new__(kind, (None,) * length) if is_tuple else kind.__new__(kind)
+        if remembered:
+            hold(&self.seen, instance)
+        # Another program may have another version of the class; it then gets what pickle would give it.
+        cdef bint sets_state = not is_tuple and name_if_plain(kind) is None and hasattr(kind, "__setstate__")
+        cdef dict fields = None if is_tuple else {} if sets_state else instance.__dict__
+        for at in range(length):
+            item = self.read()
+            if is_tuple:
+                Py_INCREF(item)
+                Py_XDECREF(PySequence_Fast_ITEMS(instance)[at])
+                PySequence_Fast_ITEMS(instance)[at] = <PyObject *>item
+            else:
+                fields[item] = self.read()
+        if sets_state:
+            instance.__setstate__(fields)
+        return kind(*instance) if is_tuple and len(kind._fields) != length else instance
+
     cdef read_compound(self, uint8_t tag):
         cdef bint remembered = tag & REMEMBERED
         cdef Py_ssize_t length
         tag &= REMEMBERED - 1
         if tag == TUPLE or tag == LIST or tag == DICT:
             return self.read_container(tag, remembered)
+        if tag == INSTANCE:
+            return self.read_instance(remembered)
         if tag == TEXT:
             value = self.read_text()
         elif tag == BYTES:

@@ -1,5 +1,5 @@
-# Objects to records, in two steps. `describe` walks a message and writes its body, only noting the large
-# data; if it meets something foreign, it starts again with a pickle. `seal` then fills the blocks.
+# Objects to a record's body. Large data is only noted; on meeting something foreign, the walk starts again
+# with a pickle of the whole message, so that shared objects stay shared.
 
 cdef enum:
     FOREIGN = 1  # a walk's result; 0 is success
@@ -40,16 +40,15 @@ cdef cnp.ndarray view_of_tensor(tensor, size_t address, dtype, shape, strides):
     return new_array(dtype, ndim, lengths, steps, <char *>address, tensor if address else None, False)
 
 
-@cython.final
 @cython.no_gc
 @cython.internal
-cdef class Encoder:
+cdef class Describer:
     cdef shmring_buffer records  # the sealed ones, then the one being described
     cdef size_t sealed_size
     cdef shmring_buffer payloads
     cdef size_t payload_bytes
     cdef uint32_t flags
-    cdef uint64_t pickled, oversize
+    cdef uint64_t pickled, instances
     cdef shmring_buffer seen  # objects that may come again
     cdef uint32_t *seen_index  # a hash table of their positions plus one, once there are many
     cdef size_t seen_mask
@@ -68,6 +67,7 @@ cdef class Encoder:
                 return slot
             at += 1
 
+    @cython.final
     cdef int grow_index(self, size_t count) except -1:
         cdef size_t at
         free(self.seen_index)
@@ -146,6 +146,7 @@ cdef class Encoder:
             return FOREIGN
         return self.write_fixed(INT32, &narrow, 4) if narrow == wide else self.write_fixed(INT64, &wide, 8)
 
+    @cython.final
     cdef int write_text(self, text, uint8_t mark) except -1:
         if not PyUnicode_IS_COMPACT(text):
             return FOREIGN
@@ -159,7 +160,9 @@ cdef class Encoder:
         if (type_of(key) != <PyTypeObject *>str or not PyUnicode_IS_COMPACT(<object>key)
                 or PyUnicode_MAX_CHAR_VALUE(<object>key) > 127
                 or PyUnicode_GET_LENGTH(<object>key) > LONGEST_KEY):
-            return self.write(key, depth)
+            # Hashing an instance runs its code, which must not meet a half-built message.
+            instances = self.instances
+            return self.write(key, depth) or self.instances != instances
         cdef size_t length = PyUnicode_GET_LENGTH(<object>key)
         cdef char *at = self.write_tag(KEY, 2 + length)
         at[0] = <uint8_t>hash(<object>key)
@@ -167,6 +170,7 @@ cdef class Encoder:
         memcpy(at + 2, PyUnicode_DATA(<object>key), length)
         return 0
 
+    @cython.final
     cdef int write_array(self, cnp.ndarray array, uint8_t mark, bint keep_axis_order) except -1:
         if not has_plain_dtype(array):
             return FOREIGN
@@ -193,6 +197,7 @@ cdef class Encoder:
             memcpy(extend(&self.records, shape_size), array.strides, shape_size)
         return self.write_data(array, data, size)
 
+    @cython.final
     cdef int write_items(self, items, uint8_t tag, int depth) except -1:
         # Looking at a tensor runs Python code, and so may another thread: lengths are checked as we go.
         cdef Py_ssize_t at, length = PySequence_Fast_GET_SIZE(items)
@@ -204,6 +209,7 @@ cdef class Encoder:
                 return FOREIGN
         return 0
 
+    @cython.final
     cdef int write_dict(self, dict items, uint8_t mark, int depth) except -1:
         cdef Py_ssize_t position = 0, left = len(items)
         cdef PyObject *key
@@ -218,7 +224,26 @@ cdef class Encoder:
             left -= 1
         return FOREIGN if left else 0
 
-    cdef int write_rare(self, obj, uint8_t mark) except -1:
+    @cython.final
+    cdef int write_instance(self, obj, tuple name, uint8_t mark, int depth) except -1:
+        self.flags |= SHMRING_RECORD_FALLIBLE
+        self.instances += 1
+        self.write_tag(INSTANCE | mark, 0)
+        for part in name:  # never remembered: the reader can only count the instance after its name
+            if len(part) < SHORTEST_REMEMBERED:
+                self.write_key(<PyObject *>part, depth)
+            else:
+                self.write_object(part, False, depth)
+        if isinstance(obj, tuple):
+            return self.write_items(obj, TUPLE, depth)
+        fields = obj.__dict__
+        return FOREIGN if type(fields) is not dict else self.write_dict(fields, 0, depth)
+
+    @cython.final
+    cdef int write_rare(self, obj, uint8_t mark, int depth) except -1:
+        name = name_if_plain(type(obj))
+        if name is not None:
+            return self.write_instance(obj, name, mark, depth + 1)
         if type(obj) is bytearray:
             view = memoryview(obj)  # keeps it from being resized
             self.write_length(BYTEARRAY | mark, len(view))
@@ -250,6 +275,7 @@ cdef class Encoder:
             return 0
         return self.write_compound(obj, shared, depth)
 
+    @cython.final
     cdef int write_compound(self, obj, bint shared, int depth) except -1:
         cdef uint8_t mark = 0
         cdef Py_ssize_t position
@@ -278,7 +304,7 @@ cdef class Encoder:
             return self.write_dict(<dict>obj, mark, depth + 1)
         number = SCALAR_TYPE_NUMBERS.get(type(obj))
         if number is None:
-            return self.write_rare(obj, mark)
+            return self.write_rare(obj, mark, depth)
         cdef long double[2] value
         PyArray_ScalarAsCtype(obj, value)
         at = self.write_tag(SCALAR | mark, 1 + (<cnp.dtype>PLAIN_DTYPES[number]).itemsize)
@@ -294,6 +320,7 @@ cdef class Encoder:
         self.forget_objects()
         return 0
 
+    @cython.final
     cdef int describe_pickled(self, message) except -1:
         self.forget_objects()
         self.forget_payloads()
@@ -304,121 +331,3 @@ cdef class Encoder:
         if self.write_object(dumps(message), False, 0):
             raise RuntimeError("an array in the message changed while it was being sent")
         return 0
-
-    cdef int adopt_drafts(self, Handle handle) except -1:
-        """Lets go of arrays that lie at the start of a draft, and holds the draft itself instead."""
-        cdef size_t at
-        cdef Payload *payload
-        for at in range(self.payloads.size // sizeof(Payload)):
-            payload = <Payload *>self.payloads.data + at
-            draft = handle.drafts.get(<uintptr_t>payload.data)
-            if draft is not None:
-                array = payload.owner
-                payload.owner = <PyObject *><uintptr_t>draft
-                Py_XINCREF(payload.owner)
-                Py_XDECREF(array)
-        return 0
-
-    cdef int check_row_size(self, Handle handle) except -1:
-        cdef uint64_t size = self.records.size - self.sealed_size + self.payload_bytes
-        if size > handle.queue.identity.max_row_bytes:
-            self.flags |= SHMRING_RECORD_OVERSIZE
-            self.oversize += 1
-            if handle.warned_as != handle.queue.id:
-                warn_oversize(size, handle.queue.identity.max_row_bytes)
-                handle.warned_as = handle.queue.id
-        return 0
-
-    cdef int fill_block(self, Handle handle, char *data, size_t size, uint64_t *block) except -1:
-        cdef uint32_t flags = SHMRING_BLOCK_ONE_OFF if self.flags & SHMRING_RECORD_OVERSIZE else 0
-        cdef PyThreadState *thread = release_gil_for(size)
-        cdef int status = shmring_claim_mapped(handle.queue, size, flags, block)
-        if status >= 0 and data:
-            shmring_copy(shmring_block_address(handle.queue, block[0]), data, size)
-        regain_gil(thread)
-        return check(status)
-
-    cdef int store(self, Handle handle, Payload *payload, uint64_t *block) except -1:
-        cdef cnp.ndarray array
-        if (type_of(payload.owner) == <PyTypeObject *>Lease and reference_count(payload.owner) == 1
-                and not (<Lease>payload.owner).block.forked and not self.flags & SHMRING_RECORD_OVERSIZE):
-            block[0] = (<Lease>payload.owner).surrender()
-            return 0
-        self.fill_block(handle, payload.data, payload.size, block)
-        if not payload.data:
-            try:
-                array = <cnp.ndarray>payload.owner
-                if <size_t>cnp.PyArray_NBYTES(array) != payload.size:
-                    raise RuntimeError("an array in the message changed while it was being sent")
-                target = new_array(array.descr, array.ndim, <Py_ssize_t *>array.shape, NULL,
-                                   shmring_block_address(handle.queue, block[0]), None, False)
-                if cnp.PyArray_CopyInto(target, array) < 0:
-                    return -1
-            except BaseException:
-                shmring_free(handle.queue, block[0])
-                raise
-        return 0
-
-    cdef inline shmring_record *begin_sealing(self, size_t blocks) except NULL:
-        """Leaves a record that names no block yet, and room for `blocks` ids behind it."""
-        cdef size_t padding = -self.records.size % 8
-        memset(extend(&self.records, 8 + 8 * blocks), 0, 8)
-        self.records.size -= 8 - padding + 8 * blocks
-        cdef shmring_record *record = <shmring_record *>(self.records.data + self.sealed_size)
-        record.size = self.records.size - self.sealed_size
-        record.blocks = 0
-        record.flags = self.flags
-        self.sealed_size = self.records.size
-        return record
-
-    cdef inline void add_block(self, shmring_record *record, uint64_t block) noexcept:
-        (<uint64_t *>(self.records.data + self.records.size))[0] = block
-        record.size += 8
-        record.blocks += 1
-        self.records.size += 8
-        self.sealed_size += 8
-
-    cdef int seal_with_blocks(self, Handle handle) except -1:
-        cdef size_t at, count = self.payloads.size // sizeof(Payload)
-        cdef size_t body_start = self.sealed_size + sizeof(shmring_record)
-        cdef uint64_t block
-        cdef shmring_record *record
-        cdef Payload *payload
-        if self.records.size - body_start > LARGEST_BODY:
-            extend(&self.records, 16 + 8 * count)  # nothing may fail between the block and its record
-            self.records.size -= 16 + 8 * count
-            self.fill_block(handle, self.records.data + body_start, self.records.size - body_start, &block)
-            self.records.size = body_start
-            self.flags |= SHMRING_RECORD_SPILLED
-        record = self.begin_sealing(count + 1)
-        if self.flags & SHMRING_RECORD_SPILLED:
-            self.add_block(record, block)
-        for at in range(count):
-            payload = <Payload *>self.payloads.data + at
-            self.store(handle, payload, &block)
-            self.add_block(record, block)
-            Py_CLEAR(payload.owner)  # a later payload in the same draft may now be its last user
-        self.forget_payloads()
-        return 0
-
-    cdef inline int seal(self, Handle handle) except -1:
-        if handle.queue.identity.max_row_bytes:
-            self.check_row_size(handle)
-        if self.payloads.size or self.records.size - self.sealed_size > LARGEST_BODY:
-            return self.seal_with_blocks(handle)
-        self.begin_sealing(0)
-        return 0
-
-    cdef inline int add(self, Handle handle, message) except -1:
-        self.describe(message)
-        return self.seal(handle)
-
-    cdef void abandon(self, Handle handle) noexcept:
-        self.records.size = self.sealed_size
-        shmring_abandon(handle.queue, &self.records, 0)
-        self.forget_objects()
-        self.forget_payloads()
-
-    cdef inline void reset(self) noexcept:
-        shmring_buffer_clear(&self.records)
-        self.sealed_size = self.pickled = self.oversize = 0

@@ -17,6 +17,7 @@ cdef enum Tag:
     SCALAR  # type number (u8), data
     ARRAY  # type number (u8), ndim (u8), order (u8), shape, strides if STRIDED, data
     TENSOR  # an ARRAY value, then its dtype's name or None
+    INSTANCE  # its class's module and name, then a TUPLE of its items or a DICT of its attributes
     PICKLE  # a value (pickle, arrays)
     SEEN  # the index of an earlier REMEMBERED value
     REMEMBERED = 128  # added to a tag

@@ -111,6 +111,12 @@ cdef extern from "Python.h":
     uint32_t PyUnicode_MAX_CHAR_VALUE(object text)
     object PyUnicode_New(Py_ssize_t length, uint32_t widest)
 
+cdef extern from *:
+    """
+    #define version_tag(type) ((type)->tp_version_tag)
+    """
+    unsigned int version_tag(PyTypeObject *kind)  # changes when the class does; 0 if it has none
+
 cdef extern from "numpy/arrayobject.h":
     enum:
         NPY_HALF

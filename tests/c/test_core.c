@@ -79,13 +79,13 @@ static void a_block_commits_its_size_not_its_class(void)
     shmring_close(queue);
 }
 
-static void both_kinds_of_copy_are_exact_at_any_alignment(void)
+static void all_kinds_of_copy_are_exact_at_any_alignment(void)
 {
     enum { SIZE = 20011 };
     static char from[SIZE + 64], to[2 * SIZE + 66];
     for (size_t at = 0; at < sizeof from; at++)
         from[at] = (char)(at * 7 + at / 251);
-    for (size_t turn = 0; turn < 600; turn++) { /* enough for both to be tried */
+    for (size_t turn = 0; turn < 600; turn++) { /* enough for all to be tried */
         char *start = to + 1 + turn % 64;
         const char *pieces[] = {from + turn % 61, from};
         memset(to, 0x55, sizeof to);
@@ -147,7 +147,7 @@ int main(void)
     a_batch_is_all_or_nothing();
     blocks_are_aligned_apart_and_reused_lowest_first();
     a_block_commits_its_size_not_its_class();
-    both_kinds_of_copy_are_exact_at_any_alignment();
+    all_kinds_of_copy_are_exact_at_any_alignment();
     many_threads_get_each_message_once();
     puts("ok");
 }

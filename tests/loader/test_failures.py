@@ -53,10 +53,17 @@ def outcomes(loader):
 @pytest.mark.parametrize("num_workers", [0, 2])
 @pytest.mark.parametrize(
     "error",
-    [Corrupt("a.jpg", 7, hint="h"), KeyError("k"), FileNotFoundError(2, "gone", "f"), json.JSONDecodeError("m", "doc", 1),
-     UnicodeDecodeError("utf-8", b"x", 0, 1, "why"), subprocess.CalledProcessError(3, ["ls"]), shmring.ShutDown("mine")],
+    [
+        Corrupt("a.jpg", 7, hint="h"),
+        KeyError("k"),
+        FileNotFoundError(2, "gone", "f"),
+        json.JSONDecodeError("m", "doc", 1),
+        UnicodeDecodeError("utf-8", b"x", 0, 1, "why"),
+        subprocess.CalledProcessError(3, ["ls"]),
+        shmring.ShutDown("mine"),
+    ],
     ids=lambda error: type(error).__name__,
-)  # fmt: skip
+)
 def test_an_exception_arrives_whole_at_its_position_and_loading_goes_on(num_workers, error):
     results = outcomes(DataLoader(failing_at(2, lambda: error), None, num_workers=num_workers))
     got = results.pop(2)

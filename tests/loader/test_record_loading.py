@@ -30,10 +30,13 @@ def check_epoch(loader):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"num_workers": 2, "multiprocessing_context": "spawn", "persistent_workers": True},
-     {"num_workers": 2, "load_indefinitely": True, "rebatched_worker_size": 5}],
+    [
+        {},
+        {"num_workers": 2, "multiprocessing_context": "spawn", "persistent_workers": True},
+        {"num_workers": 2, "load_indefinitely": True, "rebatched_worker_size": 5},
+    ],
     ids=str,
-)  # fmt: skip
+)
 def test_each_record_of_a_file_comes_once_per_epoch(loader_class, options, tmp_path):
     (tmp_path / "lines").write_bytes(LINES)
     loader = loader_class(read(tmp_path / "lines", "TextLine").map(decode), 16, **options)

@@ -79,10 +79,15 @@ def test_batches_delivered_out_of_order_are_not_repeated(queue):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"num_workers": 3}, {"num_workers": 3, "drop_last": True}, {"num_workers": 3, "rebatched_worker_size": 3},
-     {"num_workers": 3, "rebatched_worker_size": 9}],
+    [
+        {},
+        {"num_workers": 3},
+        {"num_workers": 3, "drop_last": True},
+        {"num_workers": 3, "rebatched_worker_size": 3},
+        {"num_workers": 3, "rebatched_worker_size": 9},
+    ],
     ids=str,
-)  # fmt: skip
+)
 def test_a_stateful_stream_resumes_after_any_batch(options):
     def make():
         return DataLoader(Stream(13, 5, 9), 4, **options)

@@ -1,6 +1,7 @@
 """What `get` returns is what a protocol-5 pickle round trip returns, except that arrays are writable."""
 
 import collections
+import copyreg
 import dataclasses
 import enum
 import multiprocessing
@@ -21,6 +22,28 @@ Point = collections.namedtuple("Point", "x y")
 
 @dataclasses.dataclass
 class Box:
+    content: object
+
+
+class Opaque(Box):
+    """A class that only pickle can send."""
+
+    def __reduce__(self):
+        return Opaque, (self.content,)
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    content: object
+
+
+class Doubling(Point):
+    def __new__(cls, x, y):
+        return super().__new__(cls, 2 * x, y)
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
     content: object
 
 
@@ -89,11 +112,14 @@ keys = st.one_of(st.none(), st.booleans(), st.integers(), texts, st.binary(max_s
 leaves = st.one_of(
     keys,
     st.floats(),
-    st.builds(lambda piece, times: piece * times, texts | st.binary() | st.builds(bytearray, st.binary()),
-              st.sampled_from([1, 70, 9000])),
+    st.builds(
+        lambda piece, times: piece * times,
+        texts | st.binary() | st.builds(bytearray, st.binary()),
+        st.sampled_from([1, 70, 9000]),
+    ),
     npst.scalar_dtypes().flatmap(lambda dtype: npst.arrays(dtype, ())).map(lambda array: array[()]),
     arrays(),
-)  # fmt: skip
+)
 
 
 def nest(children):
@@ -108,7 +134,7 @@ def nest(children):
 @settings(max_examples=400)
 @given(arrays(), st.booleans())
 def test_arrays_of_every_dtype_and_layout(array, boxed):
-    check_round_trip(Box(array) if boxed else array)
+    check_round_trip(Opaque(array) if boxed else array)
 
 
 @settings(max_examples=200)
@@ -120,7 +146,9 @@ def test_nested_built_in_types(message):
 @given(
     st.recursive(
         leaves,
-        lambda inner: nest(inner) | st.builds(Box, inner) | st.builds(Point, inner, inner),
+        lambda inner: (
+            nest(inner) | st.builds(Box, inner) | st.builds(Opaque, inner) | st.builds(Point, inner, inner)
+        ),
         max_leaves=6,
     )
 )
@@ -135,6 +163,9 @@ def test_nested_objects(message):
         2**63,
         [float("nan"), -0.0, "\ud800", "é" * 9000, "😀" * 9000, "", b"", ()],
         [Colour.RED, {1, 2}, 1j, collections.OrderedDict(a=1), range(3), len, Box],
+        {Frozen(1): Frozen([2])},
+        [Doubling(1, 2)],
+        [Slotted(1)],
         list(range(100_000)),
         [np.full(3, at) for at in range(1000)],
         [np.full(1100, at) for at in range(3000)],
@@ -161,7 +192,7 @@ def test_sizes_around_the_thresholds(size):
     check_round_trip([b"y" * (size // 3), b"z" * (size // 3), np.ones(size // 3, np.uint8), np.arange(size)])
 
 
-@pytest.mark.parametrize("extra", [None, Box(1)])
+@pytest.mark.parametrize("extra", [None, Opaque(1)])
 def test_a_message_may_contain_itself(queue, extra):
     message = ([], {}, extra)
     message[0].append(message)
@@ -169,6 +200,45 @@ def test_a_message_may_contain_itself(queue, extra):
     queue.put(message)
     got = queue.get_nowait()
     assert got[0][0] is got and got[1]["list"] is got[0]
+
+
+def test_plain_instances_need_no_pickle_and_may_contain_themselves(queue):
+    point = Point(Box(None), Frozen(2))
+    point.x.content = point
+    queue.put(point)
+    got = queue.get_nowait()
+    assert got.x.content is got and got.y == Frozen(2) and queue.stats()["pickled"] == 0
+
+
+@pytest.mark.parametrize("change", ["method", "copyreg", "name"])
+def test_a_class_may_change_after_it_was_sent(queue, monkeypatch, change):
+    box = Box(1)
+    check_round_trip(box)
+    if change == "name":
+        monkeypatch.setitem(globals(), "Box", Opaque)
+        pytest.raises(pickle.PicklingError, queue.put, box)
+        return
+    if change == "method":
+        monkeypatch.setattr(Box, "__getstate__", lambda self: {"content": 2}, raising=False)
+    else:
+        monkeypatch.setitem(copyreg.dispatch_table, Box, lambda box: (Box, (2,)))
+    queue.put(box)
+    assert queue.get_nowait() == Box(2)
+
+
+def test_a_receiver_may_have_a_newer_class(queue, monkeypatch):
+    queue.put([Box(1), Point(1, 2)])
+    monkeypatch.setattr(
+        Box, "__setstate__", lambda self, state: vars(self).update(content=state), raising=False
+    )
+    monkeypatch.setitem(globals(), "Point", collections.namedtuple("Point", "x y z", defaults=[3]))
+    assert queue.get_nowait() == [Box({"content": 1}), (1, 2, 3)]
+
+
+def test_a_class_may_have_a_long_name(monkeypatch):
+    kind = type("Long" * 20, (Box,), {"__module__": __name__})
+    monkeypatch.setitem(globals(), kind.__name__, kind)
+    check_round_trip([box := kind(1), kind(box)])
 
 
 def test_shared_parts_are_sent_once(queue):
@@ -225,7 +295,7 @@ def test_what_cannot_be_sent_raises_and_loses_nothing(queue, make, error):
 
 class Reentrant:
     def __reduce__(self):
-        QUEUES[1].put(Box(np.arange(5000)))
+        QUEUES[1].put(Opaque(np.arange(5000)))
         return get_from_other_queue, ()
 
 

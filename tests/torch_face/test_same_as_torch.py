@@ -133,8 +133,6 @@ LEAVES = [
     lambda at: torch.full((9, 4), at).T,
     lambda at: torch.tensor(at),
     lambda at: torch.empty(0, 2),
-    lambda at: torch.full((2,), 1j).conj(),
-    lambda at: torch.full((2,), 1j).conj().imag,
     lambda at: {"a": 1, **({"b": 2} if at else {})},
     lambda at: [0] * at,
     *(np.dtype(code).type for code in "?bBhiIlqefdF"),
@@ -176,6 +174,22 @@ def test_the_collate_map_can_be_extended(monkeypatch, kind, num_workers):
     assert_identical(list(DataLoader(samples, 2, num_workers=num_workers)), list(data.DataLoader(samples, 2)))
 
 
+@pytest.mark.parametrize(
+    "sample",
+    [
+        torch.tensor(1j).conj().imag,
+        torch.full((2,), 1j).conj(),
+        torch.ones(2, requires_grad=True),
+        torch.eye(2).to_sparse(),
+    ],
+)
+def test_tensors_that_are_more_than_their_data(sample):
+    if sample.is_sparse:
+        pytest.raises(RuntimeError, list, DataLoader([sample] * 2, 2))
+    else:
+        assert_identical(list(DataLoader([sample] * 2, 2)), list(data.DataLoader([sample] * 2, 2)))
+
+
 def test_it_is_a_subclass_with_the_same_signature_and_attributes():
     theirs, ours = (
         list(inspect.signature(kind).parameters.values()) for kind in (data.DataLoader, DataLoader)
@@ -193,10 +207,16 @@ def test_it_is_a_subclass_with_the_same_signature_and_attributes():
 
 @pytest.mark.parametrize(
     "options",
-    [{"num_workers": -1}, {"batch_size": 0}, {"timeout": 1}, {"prefetch_factor": 0, "num_workers": 1},
-     {"multiprocessing_context": 5, "num_workers": 1}, {"timeout": 0.05, "num_workers": 1, "collate_fn": lambda _: time.sleep(1)}],
+    [
+        {"num_workers": -1},
+        {"batch_size": 0},
+        {"timeout": 1},
+        {"prefetch_factor": 0, "num_workers": 1},
+        {"multiprocessing_context": 5, "num_workers": 1},
+        {"timeout": 0.05, "num_workers": 1, "collate_fn": lambda _: time.sleep(1)},
+    ],
     ids=lambda options: next(iter(options)),
-)  # fmt: skip
+)
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_errors_have_torchs_types(options):
     with pytest.raises(Exception) as theirs:

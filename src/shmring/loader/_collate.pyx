@@ -4,13 +4,16 @@ included, is the caller's business, so numpy's rules and torch's can share this.
 
 cimport cython
 cimport numpy as cnp
+from cpython.exc cimport PyErr_Clear
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.object cimport PyObject
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
-from libc.stdint cimport int64_t
-from libc.string cimport memcmp, memcpy
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy
 
 import numpy as np
 
@@ -20,18 +23,53 @@ cdef extern from "copy.h":
 cdef extern from "numpy/arrayobject.h":
     void PyArray_ScalarAsCtype(object scalar, void *data)
 
+# The parts of DLPack's C exchange interface, version 1, that are needed to find a tensor's data.
+cdef struct ExportedTensor:
+    char *data
+    int32_t device_type, device_id, ndim
+    uint8_t code, bits
+    uint16_t lanes
+    int64_t *shape
+    int64_t *strides
+    uint64_t byte_offset
+
+cdef struct ExchangeInterface:
+    uint32_t major, minor
+    void *others[4]
+    int (*export)(PyObject *tensor, ExportedTensor *result) noexcept
+
+cdef enum:
+    CPU_DEVICE = 1
+    MOST_DIMENSIONS = 32
+
+cdef dict EXPORTED_DTYPES = {
+    ("iuf___b".index(np.dtype(code).kind), np.dtype(code).itemsize * 8): np.dtype(code) for code in "?bBhilefd"
+}
+
 cnp.import_array()
 
 cdef size_t SMALLEST_SHARED = 8 << 10  # the queue copies smaller arrays anyway
 cdef object shared_empty = None
-cdef object BOOL = np.dtype(bool), INT64 = np.dtype(np.int64), FLOAT64 = np.dtype(np.float64)
-cdef dict SCALAR_DTYPES = {np.dtype(code).type: np.dtype(code) for code in "?bBhHiIlLefdFD"}
+cdef object tensor_type = None
+cdef ExchangeInterface *exchange
+cdef dict SCALAR_DTYPES = {
+    kind: np.dtype(kind) for kind in [bool, int, float, *[np.dtype(code).type for code in "?bBhHiIlLefdFD"]]
+}
 
 
 def collate_into(empty):
     """From now on, this process's batches are made by `empty(shape, dtype)`."""
     global shared_empty
     shared_empty = empty
+
+
+def stack_like_arrays(kind):
+    """Treats torch's tensors as arrays from now on, if this torch can show their data to C."""
+    global tensor_type, exchange
+    capsule = getattr(kind, "__dlpack_c_exchange_api__", None)
+    if PyCapsule_IsValid(capsule, b"dlpack_exchange_api"):
+        exchange = <ExchangeInterface *>PyCapsule_GetPointer(capsule, b"dlpack_exchange_api")
+        tensor_type = kind if exchange.major == 1 and exchange.export else None
 
 
 def empty_batch(shape, dtype):
@@ -48,6 +86,22 @@ cdef cnp.ndarray new_batch(tuple column, cnp.dtype dtype, int ndim, cnp.npy_intp
     return cnp.PyArray_EMPTY(ndim + 1, shape, dtype.type_num, 0)
 
 
+cdef const char **new_pieces(size_t count) except NULL:
+    cdef const char **pieces = <const char **>PyMem_Malloc(count * sizeof(char *))
+    if not pieces:
+        raise MemoryError
+    return pieces
+
+
+cdef void gather(cnp.ndarray batch, const char **pieces, size_t count, size_t size) noexcept:
+    cdef size_t at
+    if shared_empty is not None:
+        shmring_gather(batch.data, pieces, count, size)
+    else:  # this thread reads it next, so it should stay in the cache
+        for at in range(count):
+            memcpy(batch.data + at * size, pieces[at], size)
+
+
 cdef stack_arrays(tuple column):
     cdef cnp.ndarray array, first = <cnp.ndarray>column[0]
     cdef size_t at, count = len(column), size = cnp.PyArray_NBYTES(first)
@@ -55,9 +109,7 @@ cdef stack_arrays(tuple column):
         return None
     # Made first: allocating can run code that changes the samples, so they are checked afterwards.
     batch = new_batch(column, first.descr, first.ndim, first.shape, size)
-    cdef const char **pieces = <const char **>PyMem_Malloc(count * sizeof(char *))
-    if not pieces:
-        raise MemoryError
+    cdef const char **pieces = new_pieces(count)
     try:
         for at in range(count):
             array = <cnp.ndarray>column[at]
@@ -66,15 +118,50 @@ cdef stack_arrays(tuple column):
                 and cnp.PyArray_TYPE(array) == cnp.PyArray_TYPE(batch)
                 and cnp.PyArray_ISNOTSWAPPED(array)
                 and cnp.PyArray_IS_C_CONTIGUOUS(array)
-                and not (array.ndim and memcmp(array.shape, batch.shape + 1, array.ndim * sizeof(cnp.npy_intp)))
+                and cnp.PyArray_CompareLists(array.shape, batch.shape + 1, array.ndim)
             ):
                 return None
             pieces[at] = array.data
-        if shared_empty is not None:
-            shmring_gather(batch.data, pieces, count, size)
-        else:  # this thread reads it next, so it should stay in the cache
-            for at in range(count):
-                memcpy(batch.data + at * size, pieces[at], size)
+        gather(batch, pieces, count, size)
+    finally:
+        PyMem_Free(pieces)
+    return batch
+
+
+cdef bint is_like(ExportedTensor *tensor, ExportedTensor *first, cnp.ndarray batch) noexcept:
+    cdef int64_t step = 1
+    cdef int axis
+    if not tensor.data or tensor.device_type != CPU_DEVICE or tensor.ndim != first.ndim:
+        return False
+    for axis in reversed(range(tensor.ndim)):
+        if tensor.shape[axis] != batch.shape[axis + 1] or tensor.strides[axis] != step:
+            return False
+        step *= tensor.shape[axis]
+    return tensor.code == first.code and tensor.bits == first.bits and tensor.lanes == 1
+
+
+cdef stack_tensors(tuple column, ExchangeInterface *interface):
+    cdef ExportedTensor first, tensor
+    cdef size_t at, size, count = len(column)
+    for sample in column:
+        if sample.requires_grad or sample.is_neg():
+            return None
+    if interface.export(<PyObject *>column[0], &first):
+        PyErr_Clear()
+        return None
+    dtype = EXPORTED_DTYPES.get((first.code, first.bits))
+    if dtype is None or first.ndim >= MOST_DIMENSIONS or first.device_type != CPU_DEVICE:
+        return None
+    size = column[0].nbytes
+    batch = new_batch(column, dtype, first.ndim, <cnp.npy_intp *>first.shape, size)
+    cdef const char **pieces = new_pieces(count)
+    try:
+        for at in range(count):
+            if interface.export(<PyObject *>column[at], &tensor) or not is_like(&tensor, &first, batch):
+                PyErr_Clear()
+                return None
+            pieces[at] = tensor.data + tensor.byte_offset
+        gather(batch, pieces, count, size)
     finally:
         PyMem_Free(pieces)
     return batch
@@ -110,7 +197,9 @@ cdef inline bint is_uniform(tuple column, kind) noexcept:
 cdef stack_uniform(tuple column, kind):
     if kind is cnp.ndarray:
         return stack_arrays(column)
-    dtype = INT64 if kind is int else FLOAT64 if kind is float else BOOL if kind is bool else SCALAR_DTYPES.get(kind)
+    if kind is tensor_type:
+        return stack_tensors(column, exchange)
+    dtype = SCALAR_DTYPES.get(kind)
     return None if dtype is None else stack_numbers(column, kind, dtype)
 
 

@@ -154,4 +154,5 @@ class Progress:
             )
         if version is None or fields.keys() != cls.__dataclass_fields__.keys():
             raise ValueError(f"this is not a loader's state_dict(): its keys are {list(state)}")
-        return cls(**fields | {"pending": set(fields["pending"])})
+        fields["pending"] = set(fields["pending"])
+        return cls(**fields)

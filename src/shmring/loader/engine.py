@@ -1,7 +1,7 @@
 """What both loaders are made of: the life of epochs and of their workers."""
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import chain, islice, repeat
@@ -154,7 +154,8 @@ class Engine:
             )
         if self._iterable:
             return repeat(self._piece_size() or self.batch_size or 1)
-        return iter(self._index_sampler_or_none())
+        sampler: Iterable[Any] = self._index_sampler_or_none()
+        return iter(sampler)
 
     def _kept_crew(self) -> Crew | None:
         """The workers of an earlier epoch or a preload, if they still fit the options."""

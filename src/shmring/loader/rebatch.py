@@ -35,6 +35,7 @@ def join(pieces: Sequence[Any], rows: Sequence[slice]) -> Any:
         chosen = [part[taken] for part, taken in zip(parts, rows, strict=True)]
         if not isinstance(first, np.ndarray):
             return sys.modules["torch"].cat(chosen)
-        return np.concatenate(chosen) if type(first) is np.ndarray else np.ma.concatenate(chosen)
+        library: Any = np if type(first) is np.ndarray else np.ma
+        return library.concatenate(chosen)
 
     return merge(list(pieces), ())

@@ -8,12 +8,16 @@ import torch
 from torch.utils.data._utils import collate as theirs
 
 from .._tensors import carrier_of, rebuild
-from ..loader._collate import Collator, empty_batch, stack
+from ..loader._collate import Collator, empty_batch, stack, stack_like_arrays
+
+stack_like_arrays(torch.Tensor)
 
 
 def _stack_tensors(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
     """What torch does in a worker, with the queue's memory in place of a new segment."""
-    first = batch[0]
+    first, array = batch[0], stack(batch)
+    if array is not None:
+        return torch.from_numpy(array)
     if first.is_nested or first.layout is not torch.strided:
         return theirs.collate_tensor_fn(batch)  # type: ignore[no-untyped-call, unused-ignore]
     if type(first) is not torch.Tensor or not first.is_cpu or first.is_quantized or first.requires_grad:

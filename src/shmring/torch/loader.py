@@ -20,7 +20,7 @@ from .collate import default_collate, use_shared_memory
 
 T_co = TypeVar("T_co", covariant=True)
 
-data.IterableDataset.register(RecordStream)
+data.IterableDataset.register(RecordStream)  # type: ignore[type-abstract]
 
 
 def _seed_pipe(pipe: Any, seed: int) -> None:
