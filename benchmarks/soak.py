@@ -25,7 +25,8 @@ while chaos.kills < options.kills or chaos.next_number.sum() < options.messages 
     chaos.strike(0.02)
 received, lost = chaos.finish()
 print(
-    f"{chaos.kills:,} kills, {chaos.stops:,} stops, {received:,} messages in {time.monotonic() - started:.0f} s;"
-    f" none torn, repeated or reordered; {lost:,} died with their consumer (up to {chaos.losable:,} might have);"
+    f"{chaos.kills:,} kills, {chaos.stops:,} stops and {received:,} messages"
+    f" in {time.monotonic() - started:.0f} s; none torn, repeated or reordered;"
+    f" {lost:,} died with their consumer (up to {chaos.losable:,} might have);"
     f" at most {chaos.most_committed / 2**20:.1f} MiB committed"
 )

@@ -6,7 +6,7 @@ cdef list idle_picklers = []
 
 
 cdef inline tuple name_if_plain(kind):
-    """Checks again what may have changed since the verdict: the class, its reducers, and what its name means."""
+    """Checks what may have changed since the verdict: the class, its reducers, and what its name means."""
     cdef unsigned int version = version_tag(<PyTypeObject *>kind)
     known = plain_classes.get(kind)
     if known is None or not version or (<tuple>known)[0] != version:

@@ -36,7 +36,7 @@ _NAME_ERRORS = {
 
 def _warn_oversize(size: int, limit: int) -> None:
     warnings.warn(
-        f"a message of {size / _MEGABYTE:.3g} MB ({size:,} bytes) exceeds max_rowsize={limit / _MEGABYTE:g} MB;"
+        f"a message of {size / _MEGABYTE:g} MB exceeds max_rowsize={limit / _MEGABYTE:g} MB;"
         " such messages are copied through one-off memory, which is slower",
         RowSizeWarning,
         stacklevel=2,

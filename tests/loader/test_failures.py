@@ -181,7 +181,7 @@ def test_stuck_workers_end_with_their_parent(ctrl_c):
 def test_leaving_with_live_workers_is_silent():
     code = """
         import time, shmring
-        loader = shmring.DataLoader([0, 999, 999], None, num_workers=2, collate_fn=time.sleep, persistent_workers=True)
+        loader = shmring.DataLoader([0, 999, 999], None, num_workers=2, collate_fn=time.sleep)
         batches = iter(loader)
         print(next(batches))
     """

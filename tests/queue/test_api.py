@@ -219,7 +219,7 @@ def test_a_blocked_call_lets_other_threads_run_and_ends_at_close():
 
 def test_an_oversize_row_keeps_its_place_warns_once_and_leaves_no_memory():
     queue = shmring.Queue(max_rowsize=1)
-    with pytest.warns(shmring.RowSizeWarning, match=r"8 MB.*max_rowsize=1 MB") as caught:
+    with pytest.warns(shmring.RowSizeWarning, match=r"8.0\d* MB.*max_rowsize=1 MB") as caught:
         for size in 10, MIB, 20, MIB, 30:
             queue.put(np.arange(size))
     assert [warning.filename for warning in caught] == [__file__]

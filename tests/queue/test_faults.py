@@ -97,7 +97,7 @@ def test_leaving_with_blocked_threads_and_held_arrays_is_silent():
         def produce():
             while True:
                 busy.put(np.ones(500_000))
-        for work in empty.get, lambda: full.put(1), tasks.join, produce, lambda: any(a is None for a in busy):
+        for work in empty.get, lambda: full.put(1), tasks.join, produce, lambda: sum(map(len, busy)):
             threading.Thread(target=work, daemon=True).start()
         while not (empty.stats()["get_waits"] and full.stats()["put_waits"]):
             pass

@@ -43,7 +43,8 @@ cdef enum:
     MOST_DIMENSIONS = 32
 
 cdef dict EXPORTED_DTYPES = {
-    ("iuf___b".index(np.dtype(code).kind), np.dtype(code).itemsize * 8): np.dtype(code) for code in "?bBhilefd"
+    ({"i": 0, "u": 1, "f": 2, "b": 6}[dtype.kind], dtype.itemsize * 8): dtype
+    for dtype in map(np.dtype, "?bBhilefd")
 }
 
 cnp.import_array()
@@ -143,17 +144,19 @@ cdef bint is_like(ExportedTensor *tensor, ExportedTensor *first, cnp.ndarray bat
 cdef stack_tensors(tuple column, ExchangeInterface *interface):
     cdef ExportedTensor first, tensor
     cdef size_t at, size, count = len(column)
-    for sample in column:
-        if sample.requires_grad or sample.is_neg():
-            return None
     if interface.export(<PyObject *>column[0], &first):
         PyErr_Clear()
         return None
     dtype = EXPORTED_DTYPES.get((first.code, first.bits))
     if dtype is None or first.ndim >= MOST_DIMENSIONS or first.device_type != CPU_DEVICE:
         return None
-    size = column[0].nbytes
+    size = cnp.PyArray_MultiplyList(<cnp.npy_intp *>first.shape, first.ndim) * (first.bits // 8)
     batch = new_batch(column, dtype, first.ndim, <cnp.npy_intp *>first.shape, size)
+    # Lazy negation comes from `.conj().imag`, which is contiguous only if it has one element.
+    cdef bint may_be_negated = size == first.bits // 8
+    for sample in column:
+        if sample.requires_grad or (may_be_negated and sample.is_neg()):
+            return None
     cdef const char **pieces = new_pieces(count)
     try:
         for at in range(count):

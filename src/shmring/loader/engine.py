@@ -344,7 +344,7 @@ class Engine:
         if bool(saved.bookmarks) != self._iterable:
             return "the state is from another kind of dataset (map-style or iterable)"
         if self._iterable and len(saved.bookmarks) != (self.num_workers or 1):
-            return f"the state is from {len(saved.bookmarks)} copies of the dataset, but num_workers={self.num_workers}"
+            return f"the state is from {len(saved.bookmarks)} workers, but num_workers={self.num_workers}"
         return None
 
 

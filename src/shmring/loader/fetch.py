@@ -78,7 +78,7 @@ class _StreamFetcher:
 
 @dataclass(frozen=True)
 class RecordDecoder:
-    """A record stream as a map-style dataset: the consumer reads the records and sends them as the indices."""
+    """A record stream as a map-style dataset: the consumer reads the records and sends them as indices."""
 
     decoders: tuple[Callable[[Any], Any], ...]
 

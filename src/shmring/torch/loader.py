@@ -34,7 +34,7 @@ def _is_pipe(dataset: Any) -> bool:
 class DataLoader(Engine, data.DataLoader[T_co]):
     """`torch.utils.data.DataLoader`, with the same arguments and the same batches, through shared memory.
 
-    The options after `in_order` are those of the numpy loader; `seed` stands for a `generator` with that seed.
+    The options after `in_order` are the numpy loader's; `seed` stands for a `generator` with that seed.
     """
 
     multiprocessing_context = data.DataLoader.multiprocessing_context
@@ -159,7 +159,7 @@ class DataLoader(Engine, data.DataLoader[T_co]):
             graph_settings.apply_sharding(job.dataset, job.num_workers * ranks, worker * ranks + rank)
 
     def _finisher(self) -> Finisher | None:
-        """Pinning copies a batch into torch's own pinned memory, which torch guards until copies from it end."""
+        """Pinning copies into torch's own pinned memory, which torch guards until copies from it end."""
         if not self.pin_memory:
             return None
         if self.pin_memory_device:
