@@ -153,7 +153,7 @@ cdef stack_tensors(tuple column, ExchangeInterface *interface):
     size = cnp.PyArray_MultiplyList(<cnp.npy_intp *>first.shape, first.ndim) * (first.bits // 8)
     batch = new_batch(column, dtype, first.ndim, <cnp.npy_intp *>first.shape, size)
     # Lazy negation comes from `.conj().imag`, which is contiguous only if it has one element.
-    cdef bint may_be_negated = size == first.bits // 8
+    cdef bint may_be_negated = size * 8 == first.bits
     for sample in column:
         if sample.requires_grad or (may_be_negated and sample.is_neg()):
             return None
