@@ -81,7 +81,8 @@ from host._vendor import shmring as vendored
 
 if __name__ == "__main__":
     ours, installed = vendored.Queue(), shmring.Queue()
-    producer = multiprocessing.get_context("spawn").Process(target=vendored.Queue.put, args=(ours, {1: np.ones(9000)}))
+    spawn = multiprocessing.get_context("spawn")
+    producer = spawn.Process(target=vendored.Queue.put, args=(ours, {1: np.ones(9000)}))
     producer.start()
     installed.put(ours.get(timeout=60))
     loader = vendored.DataLoader(np.ones((8, 9000)), 4, num_workers=1, multiprocessing_context="spawn")

@@ -91,7 +91,7 @@ def test_processes_in_different_pid_namespaces_share_a_queue(name):
 def test_leaving_with_blocked_threads_and_held_arrays_is_silent():
     code = """
         import threading, numpy as np, shmring
-        empty, full, busy, tasks = shmring.Queue(), shmring.Queue(1), shmring.Queue(2), shmring.JoinableQueue()
+        empty, full, busy, tasks = map(shmring.JoinableQueue, [0, 1, 2, 0])
         full.put(0), tasks.put(0), empty.put(np.ones(9000))
         held = empty.get()
         def produce():
