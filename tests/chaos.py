@@ -64,6 +64,7 @@ class Chaos:
         try:
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(600)
+            os.nice(19)  # or the strikes would have to wait their turn
             with suppress(shmring.ShutDown):
                 asyncio.run((self.produce if role < self.producers else self.consume)(role, style))
         except BaseException:

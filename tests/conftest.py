@@ -13,6 +13,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# Most tests pass closures to their workers; those that take `context` cover the other methods.
+multiprocessing.set_start_method("fork", force=True)
 
 
 @pytest.fixture

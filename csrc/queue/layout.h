@@ -91,6 +91,7 @@ struct shmring_header {
 
     /* DONE: task_done releases, join acquires. */
     _Alignas(128) _Atomic uint64_t done;
+    _Atomic uint64_t dropped; /* also counts as done, once the head is closed; ordered by its COMMIT */
     shmring_event all_done;
 
     _Alignas(128) _Atomic uint64_t pickled;

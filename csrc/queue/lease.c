@@ -14,6 +14,7 @@
 struct shmring_view {
     char *blocks;
     uint64_t leases;
+    bool is_private;
 };
 
 int shmring_map_view(struct shmring_queue *queue, uint64_t id)
@@ -82,6 +83,15 @@ static void flag_block(struct shmring_queue *queue, uint64_t id, uint32_t flag)
     atomic_fetch_or_explicit(&shmring_block(queue, id)->flags, flag, memory_order_relaxed);
 }
 
+/* Each unpinning may split a lock, so among very many leases it waits until the last has ended. */
+static void unpin(struct shmring_queue *queue, uint64_t id)
+{
+    if (!--queue->forked_leases)
+        shmring_segment_unlock(queue->presence_fd, FIRST_PIN, FIRST_PIN);
+    else if (queue->forked_leases < 8 * FEW_LOCKS)
+        shmring_segment_unlock(queue->presence_fd, FIRST_PIN + id, 1);
+}
+
 void shmring_lease_close(struct shmring_queue *queue, struct shmring_lease *lease, bool for_good)
 {
     char *data = lease->data;
@@ -91,7 +101,7 @@ void shmring_lease_close(struct shmring_queue *queue, struct shmring_lease *leas
             shmring_segment_drop_private_pages(data, shmring_capacity(lease->id));
         else
             unmap_view(lease->view, lease->id);
-        shmring_segment_unlock(queue->presence_fd, FIRST_PIN + lease->id);
+        unpin(queue, lease->id);
     }
     if (lease->holder != queue->id)
         return;
@@ -127,28 +137,39 @@ static int pin_leases(struct shmring_queue *queue, int fd, size_t count)
     return error;
 }
 
+static void make_private(struct shmring_queue *queue, struct shmring_lease *lease)
+{
+    struct shmring_mappings *mappings = shmring_mappings_of(queue, lease->id);
+    struct shmring_view *view = lease->view;
+    uint64_t offset = shmring_blocks_offset(queue, lease->id);
+    if (mappings->view == view) {
+        view->is_private = shmring_segment_make_private(queue->fd, offset, shmring_chunk_span(lease->id), view->blocks);
+        mappings->view = NULL;
+    }
+    if (!view->is_private) /* all of it was too much to ask for */
+        shmring_segment_make_private(queue->fd, offset + shmring_offset_in_chunk(lease->id),
+                                     shmring_round_to_pages(lease->size), lease->data);
+}
+
 int shmring_bequeath_leases(struct shmring_queue *queue)
 {
-    size_t count = 0;
-    for (struct shmring_lease *lease = queue->leases; lease; lease = lease->next, count++) {
-        struct shmring_mappings *mappings = shmring_mappings_of(queue, lease->id);
-        if (mappings->view == lease->view) {
-            shmring_segment_make_private(queue->fd, shmring_blocks_offset(queue, lease->id),
-                                         shmring_chunk_span(lease->id), lease->view->blocks);
-            mappings->view = NULL;
+    for (struct shmring_lease *lease = queue->leases; lease; lease = lease->next)
+        if (!lease->forked) {
+            make_private(queue, lease);
+            flag_block(queue, lease->id, SHMRING_BLOCK_FORKED);
+            lease->forked = true;
+            queue->forked_leases++;
         }
-        lease->forked = true;
-        flag_block(queue, lease->id, SHMRING_BLOCK_FORKED);
-    }
     KILL_POINT("forking");
     int fd = shmring_segment_reopen(queue->fd);
-    if (fd < 0 || pin_leases(queue, fd, count))
+    if (fd < 0 || pin_leases(queue, fd, queue->forked_leases))
         for (struct shmring_lease *lease = queue->leases; lease; lease = lease->next)
             flag_block(queue, lease->id, SHMRING_BLOCK_RETIRED);
     return fd < 0 ? -1 : fd;
 }
 
-bool shmring_is_pinned(struct shmring_queue *queue, uint64_t id)
+uint64_t shmring_find_pin(struct shmring_queue *queue, uint64_t id)
 {
-    return shmring_segment_is_locked(queue->fd, FIRST_PIN + id, 1);
+    uint64_t end = shmring_segment_find_lock(queue->fd, FIRST_PIN + id, 1);
+    return end ? end - FIRST_PIN : 0;
 }

@@ -29,6 +29,7 @@ void shmring_lease_surrender(struct shmring_queue *queue, struct shmring_lease *
 
 /* Readies the open leases for a fork. Returns the descriptor that the child must keep, or -1. */
 int shmring_bequeath_leases(struct shmring_queue *queue);
-bool shmring_is_pinned(struct shmring_queue *queue, uint64_t id);
+/* The id after the run of pinned blocks that holds this one, or 0 if it is not pinned. */
+uint64_t shmring_find_pin(struct shmring_queue *queue, uint64_t id);
 
 #endif

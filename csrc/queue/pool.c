@@ -89,19 +89,21 @@ void shmring_unmap_pool(struct shmring_queue *queue)
 
 static int commit(struct shmring_queue *queue, uint64_t offset, uint64_t size)
 {
+    /* First, since we may die half-way. This also turns "never" into "now". TIDY: a tidier that reads it
+     * sees the block's size. */
+    atomic_fetch_add_explicit(&queue->header->tidy_at, 1, memory_order_release);
     int error = shmring_segment_commit(queue->fd, offset, size);
     if (error) {
         shmring_release_spare_memory(queue);
         if ((error = shmring_segment_commit(queue->fd, offset, size)))
             return error;
     }
-    /* Relaxed: a lower bound, and a nudge that also turns "never" into "now". */
+    /* Relaxed: only a lower bound. */
     uint64_t known = RELAXED(queue->header->file_size);
     while (known < offset + size &&
            !atomic_compare_exchange_weak_explicit(&queue->header->file_size, &known, offset + size,
                                                   memory_order_relaxed, memory_order_relaxed))
         ;
-    ADD_RELAXED(queue->header->tidy_at, 1);
     return 0;
 }
 

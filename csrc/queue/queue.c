@@ -35,6 +35,7 @@ static int map_header(struct shmring_queue **result, int fd)
     }
     queue->header = (struct shmring_header *)header;
     queue->fd = fd;
+    queue->inode = shmring_segment_status(fd).inode;
     queue->presence_fd = queue->heir_fd = -1;
     queue->next = open_queues;
     if (open_queues)
@@ -92,9 +93,8 @@ static int check_file(int fd)
         return -ENODATA;
     if (start.identity.format != SHMRING_FORMAT)
         return -EPROTO;
-    uint64_t length, committed;
-    int error = shmring_segment_measure(fd, &length, &committed);
-    return error ? error : length < start.file_size || length < header_size() ? -ENODATA : 0;
+    uint64_t length = shmring_segment_status(fd).length;
+    return length < start.file_size || length < header_size() ? -ENODATA : 0;
 }
 
 int shmring_open(struct shmring_queue **result, int fd)
@@ -129,7 +129,7 @@ int shmring_join(struct shmring_queue *queue)
 
 bool shmring_is_alive(const struct shmring_queue *queue, uint32_t id)
 {
-    return id == queue->id || (id >= SHMRING_FIRST_ID && shmring_segment_is_locked(queue->fd, id, 1));
+    return id == queue->id || (id >= SHMRING_FIRST_ID && shmring_segment_find_lock(queue->fd, id, 1));
 }
 
 void shmring_detach(struct shmring_queue *queue)
@@ -154,20 +154,20 @@ void shmring_close(struct shmring_queue *queue)
     free(queue);
 }
 
-int shmring_read_stats(struct shmring_queue *queue, struct shmring_stats *stats)
+struct shmring_stats shmring_read_stats(struct shmring_queue *queue)
 {
     struct shmring_header *header = queue->header;
-    uint64_t taken_bytes = shmring_observe(&header->head).bytes, length;
-    *stats = (struct shmring_stats){
+    uint64_t taken_bytes = shmring_observe(&header->head).bytes, leased_bytes = shmring_leased_bytes(queue);
+    return (struct shmring_stats){
         .depth = shmring_depth(queue),
         .queued_bytes = shmring_observe(&header->tail).bytes - taken_bytes,
-        .leased_bytes = shmring_leased_bytes(queue),
+        .leased_bytes = leased_bytes,
+        .committed_bytes = shmring_segment_status(queue->fd).committed,
         .pickled = RELAXED(header->pickled),
         .oversize = RELAXED(header->oversize),
         .put_waits = RELAXED(header->tail.waits),
         .get_waits = RELAXED(header->head.waits),
     };
-    return shmring_segment_measure(queue->fd, &length, &stats->committed_bytes);
 }
 
 void shmring_count_slow_messages(struct shmring_queue *queue, uint64_t pickled, uint64_t oversize)

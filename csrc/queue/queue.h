@@ -32,7 +32,9 @@ struct shmring_queue {
     int presence_fd; /* locks our id, and pins blocks inherited through a fork */
     int heir_fd;     /* during a fork: the child's presence_fd */
     uint32_t id;     /* 0 until this process has joined */
+    uint64_t inode;
     struct shmring_lease *leases;
+    uint64_t forked_leases;
     struct shmring_queue *previous, *next; /* every open handle, for fork */
     struct shmring_pace put_pace, get_pace;
     struct shmring_mappings mappings[SHMRING_CLASSES][SHMRING_CHUNKS];
@@ -53,7 +55,7 @@ bool shmring_is_alive(const struct shmring_queue *queue, uint32_t id);
 /* Leaves, keeping only the counters readable. No lease may be open. */
 void shmring_detach(struct shmring_queue *queue);
 void shmring_close(struct shmring_queue *queue);
-int shmring_read_stats(struct shmring_queue *queue, struct shmring_stats *stats);
+struct shmring_stats shmring_read_stats(struct shmring_queue *queue);
 void shmring_count_slow_messages(struct shmring_queue *queue, uint64_t pickled, uint64_t oversize);
 
 /* For pthread_atfork. */

@@ -16,6 +16,7 @@ struct pass {
     bool (*visit)(struct pass *pass, uint64_t id); /* false ends the walk */
     uint64_t total;
     int64_t now;
+    uint64_t pinned_until; /* blocks before this id were just seen to be pinned */
     /* Probing is a system call. Death is final, and a stale "alive" only puts a block off. */
     struct {
         uint32_t id;
@@ -68,12 +69,15 @@ static bool free_if_abandoned(struct pass *pass, uint64_t id)
     struct shmring_queue *queue = pass->queue;
     struct shmring_block *block = shmring_block(queue, id);
     uint32_t owner = atomic_load_explicit(&block->owner, memory_order_acquire); /* OWNER */
-    if (owner == SHMRING_FREE || is_alive(pass, owner) || is_queued(queue, id) || !shmring_seize(queue, id, owner))
+    if (owner == SHMRING_FREE || (id < pass->pinned_until && RELAXED(block->flags) & SHMRING_BLOCK_FORKED))
+        return false;
+    if (is_alive(pass, owner) || is_queued(queue, id) || !shmring_seize(queue, id, owner))
         return false;
     KILL_POINT("block_reclaimed");
     /* Pins are checked as the owner: SHMRING_NOBODY may have come and gone since it was read. */
     uint32_t flags = RELAXED(block->flags);
-    bool pinned = flags & SHMRING_BLOCK_RETIRED || (flags & SHMRING_BLOCK_FORKED && shmring_is_pinned(queue, id));
+    pass->pinned_until = flags & SHMRING_BLOCK_FORKED ? shmring_find_pin(queue, id) : 0;
+    bool pinned = pass->pinned_until || flags & SHMRING_BLOCK_RETIRED;
     if (!pinned) {
         SET_RELAXED(block->flags, flags & ~(uint32_t)SHMRING_BLOCK_FORKED);
         /* The dead owner may have committed more than it noted. */
@@ -117,15 +121,16 @@ static bool tidy_block(struct pass *pass, uint64_t id)
     free_if_abandoned(pass, id);
     if (shmring_is_surplus(block, pass->now) && empty_if_free(pass->queue, id))
         return shmring_coarse_now() - pass->now < TIDY_BUDGET;
-    pass->total += RELAXED(block->committed);
+    /* An owner may be committing more than it has noted, and die. */
+    uint64_t committed = RELAXED(block->committed), size = RELAXED(block->owner) ? RELAXED(block->size) : 0;
+    pass->total += size > committed ? size : committed;
     return true;
 }
 
-/* Relaxed: the time only shares out the work. */
 static bool reschedule(struct shmring_queue *queue, int64_t from, int64_t to)
 {
-    return atomic_compare_exchange_strong_explicit(&queue->header->tidy_at, &from, to, memory_order_relaxed,
-                                                   memory_order_relaxed);
+    return atomic_compare_exchange_strong_explicit(&queue->header->tidy_at, &from, to, memory_order_acquire,
+                                                   memory_order_relaxed); /* TIDY */
 }
 
 void shmring_tidy(struct shmring_queue *queue)
@@ -155,7 +160,7 @@ void shmring_release_spare_memory(struct shmring_queue *queue)
 
 void shmring_tidy_if_alone(struct shmring_queue *queue)
 {
-    if (queue->id && !shmring_segment_is_locked(queue->presence_fd, SHMRING_FIRST_ID, UINT32_MAX))
+    if (queue->id && !shmring_segment_find_lock(queue->presence_fd, SHMRING_FIRST_ID, UINT32_MAX))
         shmring_release_spare_memory(queue);
 }
 

@@ -300,7 +300,7 @@ static inline int64_t take(struct shmring_queue *queue, struct shmring_buffer *r
 {
     if (!try_lock(queue, &queue->header->head)) {
         bool closed = shmring_is_closed(&queue->header->tail);
-        return past_closing || shmring_depth(queue) ? -EBUSY : closed ? -ESHUTDOWN : -EAGAIN;
+        return shmring_depth(queue) ? -EBUSY : closed ? -ESHUTDOWN : -EAGAIN;
     }
     uint64_t spent = NO_PAGE;
     int64_t result = take_locked(queue, records, most, past_closing, &spent);
@@ -308,11 +308,6 @@ static inline int64_t take(struct shmring_queue *queue, struct shmring_buffer *r
     if (spent != NO_PAGE)
         shmring_free(queue, spent);
     return result;
-}
-
-int64_t shmring_take(struct shmring_queue *queue, struct shmring_buffer *records, uint64_t most)
-{
-    return take(queue, records, most, false);
 }
 
 void shmring_abandon(struct shmring_queue *queue, const struct shmring_buffer *records, size_t offset)
@@ -325,46 +320,64 @@ void shmring_abandon(struct shmring_queue *queue, const struct shmring_buffer *r
     }
 }
 
+/* Frees what a closed head left queued. If the lock is busy, its holder is doing the same. */
+static void discard(struct shmring_queue *queue)
+{
+    struct shmring_buffer records = {0};
+    while (take(queue, &records, PAGE_SIZE, true) > 0) {
+        shmring_abandon(queue, &records, 0);
+        records.size = 0;
+    }
+    shmring_buffer_free(&records);
+}
+
+int64_t shmring_take(struct shmring_queue *queue, struct shmring_buffer *records, uint64_t most)
+{
+    int64_t result = take(queue, records, most, false);
+    if (result == -ESHUTDOWN && shmring_is_closed(&queue->header->head))
+        discard(queue); /* whoever closed it may have died first */
+    return result;
+}
+
 static int close_end(struct shmring_queue *queue, struct shmring_end *end)
 {
     struct shmring_header *header = queue->header;
     if (!try_lock(queue, end))
         return -EBUSY;
-    uint64_t dropped = end == &header->head ? shmring_depth(queue) : 0;
+    if (end == &header->head && !shmring_is_closed(end))
+        SET_RELAXED(header->dropped, shmring_depth(queue));
     atomic_fetch_or_explicit(&end->counter, SHMRING_CLOSED_BIT, memory_order_release); /* COMMIT */
-    shmring_finish(queue, dropped);
+    KILL_POINT("end_closed");
     unlock(end, false);
     shmring_event_wake(&header->tail.moved);
     shmring_event_wake(&header->head.moved);
+    shmring_event_wake(&header->all_done);
     return 0;
 }
 
 int shmring_close_tail(struct shmring_queue *queue) { return close_end(queue, &queue->header->tail); }
 
-int shmring_close_head(struct shmring_queue *queue) { return close_end(queue, &queue->header->head); }
-
-int shmring_discard(struct shmring_queue *queue)
+int shmring_close_head(struct shmring_queue *queue)
 {
-    struct shmring_buffer records = {0};
-    int64_t result;
-    while ((result = take(queue, &records, PAGE_SIZE, true)) > 0) {
-        shmring_abandon(queue, &records, 0);
-        records.size = 0;
-    }
-    shmring_buffer_free(&records);
-    return result == -ESHUTDOWN ? 0 : (int)result;
+    int error = close_end(queue, &queue->header->head);
+    if (!error)
+        discard(queue);
+    return error;
 }
 
-bool shmring_finish(struct shmring_queue *queue, uint64_t count)
+static bool covers_all(struct shmring_header *header, uint64_t done)
+{
+    return done + (shmring_is_closed(&header->head) ? RELAXED(header->dropped) : 0) >= shmring_count(&header->tail);
+}
+
+bool shmring_finish_one(struct shmring_queue *queue)
 {
     struct shmring_header *header = queue->header;
-    uint64_t done = atomic_load_explicit(&header->done, memory_order_acquire), next; /* DONE */
+    uint64_t done = atomic_load_explicit(&header->done, memory_order_acquire); /* DONE */
     do {
-        uint64_t put = shmring_count(&header->tail);
-        next = put - done < count ? put : done + count;
-        if (next == done)
+        if (covers_all(header, done))
             return false;
-    } while (!atomic_compare_exchange_weak_explicit(&header->done, &done, next, memory_order_acq_rel,
+    } while (!atomic_compare_exchange_weak_explicit(&header->done, &done, done + 1, memory_order_acq_rel,
                                                     memory_order_acquire)); /* DONE */
     shmring_wake_fence(); /* WAKE, the waker's half */
     if (shmring_is_finished(queue))
@@ -374,6 +387,5 @@ bool shmring_finish(struct shmring_queue *queue, uint64_t count)
 
 bool shmring_is_finished(struct shmring_queue *queue)
 {
-    uint64_t done = atomic_load_explicit(&queue->header->done, memory_order_acquire); /* DONE */
-    return done == shmring_count(&queue->header->tail);
+    return covers_all(queue->header, atomic_load_explicit(&queue->header->done, memory_order_acquire)); /* DONE */
 }

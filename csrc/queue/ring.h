@@ -42,13 +42,11 @@ void shmring_abandon(struct shmring_queue *queue, const struct shmring_buffer *r
 
 /* Ends puts; gets end once the queue is empty. */
 int shmring_close_tail(struct shmring_queue *queue);
-/* After that: ends gets too, and counts what is queued as done. */
+/* After that: ends gets too, and drops what is queued, which counts as done. */
 int shmring_close_head(struct shmring_queue *queue);
-/* After that: frees what is queued. */
-int shmring_discard(struct shmring_queue *queue);
 
-/* Counts up to `count` unfinished messages as done. False if there was none. */
-bool shmring_finish(struct shmring_queue *queue, uint64_t count);
+/* Counts a message as done. False if none was unfinished. */
+bool shmring_finish_one(struct shmring_queue *queue);
 bool shmring_is_finished(struct shmring_queue *queue);
 
 #endif

@@ -85,14 +85,11 @@ int shmring_segment_open(const char *name)
     return -EPERM;
 }
 
-int shmring_segment_unlink(int fd, const char *name)
+int shmring_segment_unlink(const char *name, uint64_t inode)
 {
     struct path path = path_of_name(name);
-    struct stat ours, named;
-    /* A newer queue may have taken the name since ours lost it. */
-    if (fd >= 0 && fstat(fd, &ours) == 0 && stat(path.text, &named) == 0 && ours.st_ino != named.st_ino)
-        return -ENOENT;
-    return or_errno(unlink(path.text));
+    struct stat named;
+    return stat(path.text, &named) == 0 && named.st_ino != inode ? -ENOENT : or_errno(unlink(path.text));
 }
 
 int shmring_segment_reopen(int fd)
@@ -101,14 +98,11 @@ int shmring_segment_reopen(int fd)
     return or_errno(open(path.text, O_RDONLY | O_CLOEXEC));
 }
 
-int shmring_segment_measure(int fd, uint64_t *length, uint64_t *committed)
+struct shmring_file_status shmring_segment_status(int fd)
 {
-    struct stat status;
-    if (fstat(fd, &status) < 0)
-        return -errno;
-    *length = (uint64_t)status.st_size;
-    *committed = (uint64_t)status.st_blocks * 512;
-    return 0;
+    struct stat status = {0};
+    fstat(fd, &status);
+    return (struct shmring_file_status){status.st_ino, (uint64_t)status.st_size, (uint64_t)status.st_blocks * 512};
 }
 
 /* The kernel would answer such a request with the OOM killer, not with an error. */
@@ -188,10 +182,14 @@ void shmring_segment_unmap(void *address, uint64_t size)
 
 void shmring_segment_prefault(void *address, uint64_t size) { madvise(address, size, MADV_POPULATE_WRITE); }
 
-void shmring_segment_make_private(int fd, uint64_t offset, uint64_t size, void *address)
+bool shmring_segment_make_private(int fd, uint64_t offset, uint64_t size, void *address)
 {
-    mmap(address, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, fd, (off_t)offset);
+    int flags = MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE;
+    bool done = mmap(address, size, PROT_READ | PROT_WRITE, flags, fd, (off_t)offset) != MAP_FAILED;
+    if (!done) /* older kernels have dropped the shared mapping by now */
+        mmap(address, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, (off_t)offset);
     madvise(address, size, MADV_DONTDUMP);
+    return done;
 }
 
 void shmring_segment_drop_private_pages(void *address, uint64_t size) { madvise(address, size, MADV_DONTNEED); }
@@ -207,14 +205,15 @@ int shmring_segment_lock(int fd, uint64_t first, uint64_t count)
     return or_errno(fcntl(fd, F_OFD_SETLK, &range));
 }
 
-void shmring_segment_unlock(int fd, uint64_t byte)
+void shmring_segment_unlock(int fd, uint64_t first, uint64_t count)
 {
-    struct flock range = byte_range(F_UNLCK, byte, 1);
+    struct flock range = byte_range(F_UNLCK, first, count);
     fcntl(fd, F_OFD_SETLK, &range);
 }
 
-bool shmring_segment_is_locked(int fd, uint64_t first, uint64_t count)
+uint64_t shmring_segment_find_lock(int fd, uint64_t first, uint64_t count)
 {
     struct flock range = byte_range(F_WRLCK, first, count);
-    return fcntl(fd, F_OFD_GETLK, &range) < 0 || range.l_type != F_UNLCK;
+    fcntl(fd, F_OFD_GETLK, &range);
+    return range.l_type == F_UNLCK ? 0 : (uint64_t)(range.l_start + range.l_len);
 }

@@ -28,10 +28,16 @@ int shmring_segment_create(bool nameable);
 int shmring_segment_link(int fd, const char *name);
 /* -EPERM if another user owns the file or can write it. */
 int shmring_segment_open(const char *name);
-int shmring_segment_unlink(int fd, const char *name);
+/* -ENOENT also if a newer file has taken the name. */
+int shmring_segment_unlink(const char *name, uint64_t inode);
 /* A new open file description, whose locks are its own. */
 int shmring_segment_reopen(int fd);
-int shmring_segment_measure(int fd, uint64_t *length, uint64_t *committed);
+
+struct shmring_file_status {
+    uint64_t inode, length, committed;
+};
+/* All zeros if it fails. */
+struct shmring_file_status shmring_segment_status(int fd);
 
 int shmring_segment_commit(int fd, uint64_t offset, uint64_t size);
 void shmring_segment_discard(int fd, uint64_t offset, uint64_t size);
@@ -40,14 +46,14 @@ int shmring_segment_map(int fd, uint64_t offset, uint64_t size, char **address);
 void shmring_segment_unmap(void *address, uint64_t size);
 /* Takes a range's page faults in one call. */
 void shmring_segment_prefault(void *address, uint64_t size);
-/* Turns a mapping copy-on-write, in place. */
-void shmring_segment_make_private(int fd, uint64_t offset, uint64_t size, void *address);
+/* Turns a mapping copy-on-write, in place. A limit on private memory may refuse it. */
+bool shmring_segment_make_private(int fd, uint64_t offset, uint64_t size, void *address);
 void shmring_segment_drop_private_pages(void *address, uint64_t size);
 
 /* Shared locks on byte numbers. They last until the description's last descriptor closes. */
 int shmring_segment_lock(int fd, uint64_t first, uint64_t count);
-void shmring_segment_unlock(int fd, uint64_t byte);
-/* Whether another description locks any of them. If in doubt, yes. */
-bool shmring_segment_is_locked(int fd, uint64_t first, uint64_t count);
+void shmring_segment_unlock(int fd, uint64_t first, uint64_t count);
+/* Where another description's lock on any of them ends, or 0 if there is none. If in doubt, there is one. */
+uint64_t shmring_segment_find_lock(int fd, uint64_t first, uint64_t count);
 
 #endif

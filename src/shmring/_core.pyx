@@ -37,7 +37,7 @@ import numpy as np
 
 cnp.import_array()
 
-cdef object loads = pickle.loads, numpy_empty = np.empty
+cdef object loads = pickle.loads, PickleBuffer = pickle.PickleBuffer, numpy_empty = np.empty
 cdef object ShutDown, pickling, describe_tensor, rebuild_tensor, warn_oversize
 
 include "_handle.pxi"
@@ -122,6 +122,7 @@ cdef enum Source:
 cdef class Endpoint:
     cdef Handle handle
     cdef object postponed_error  # met by get_many behind messages that it had to return first
+    cdef uint32_t postponed_by
 
     cdef inline Handle enter(self):
         """To be paired with `leave()`."""
@@ -187,6 +188,7 @@ cdef class Endpoint:
         cdef int status
         encoder = borrow_encoder()
         handle = self.enter()
+        encoder.sender = handle.queue.id
         try:
             handle.tidy()
             # Copying while the queue is still full keeps the consumer fed, but is wasted if we give up.
@@ -209,6 +211,7 @@ cdef class Endpoint:
                 if not status:
                     break
                 self.wait(handle, status, True, count, &patience)
+                encoder.check_sender(handle)
             if encoder.pickled or encoder.oversize:
                 shmring_count_slow_messages(handle.queue, encoder.pickled, encoder.oversize)
         except BaseException:
@@ -223,7 +226,8 @@ cdef class Endpoint:
     cdef inline int64_t take(self, Decoder decoder, uint64_t most, Patience *patience) except -1:
         if self.postponed_error is not None:
             error, self.postponed_error = self.postponed_error, None
-            raise error
+            if self.postponed_by == decoder.handle.queue.id:  # not inherited through a fork
+                raise error
         decoder.handle.tidy()
         cdef int64_t taken = shmring_take(decoder.handle.queue, &decoder.records, most)
         while taken < 0:
@@ -289,7 +293,7 @@ cdef class Endpoint:
                 while decoder.offset < decoder.records.size:
                     messages.append(decoder.decode_next())
                 decoder.records.size = decoder.offset = 0
-                if not most:
+                if not most or not handle.queue.id:  # unpickling may have forked
                     break
                 taken = shmring_take(handle.queue, &decoder.records, most)
                 if taken < 0:
@@ -298,7 +302,7 @@ cdef class Endpoint:
         except Exception as error:
             if not messages:
                 raise
-            self.postponed_error = error
+            self.postponed_error, self.postponed_by = error, handle.queue.id
         finally:
             return_decoder(decoder)
             handle.leave()
@@ -328,12 +332,9 @@ cdef class Endpoint:
     def stats(self):
         """A dict of counts over all processes: depth, queued_bytes, leased_bytes, committed_bytes, pickled,
         oversize, and the calls that found the queue full (put_waits) or empty (get_waits)."""
-        cdef shmring_stats stats
         handle = self.enter()
-        try:
-            check(shmring_read_stats(handle.queue, &stats))
-        finally:
-            handle.leave()
+        cdef shmring_stats stats = shmring_read_stats(handle.queue)
+        handle.leave()
         return stats
 
     cdef int insist(self, int (*step)(shmring_queue *) noexcept nogil, bint at_tail) except -1:
@@ -356,7 +357,6 @@ cdef class Endpoint:
         self.insist(shmring_close_tail, True)
         if immediate:
             self.insist(shmring_close_head, False)
-            self.insist(shmring_discard, False)
 
     def close(self):
         """End this object's use of the queue. Its messages, and the arrays that it returned, live on."""
@@ -421,7 +421,7 @@ cdef class Endpoint:
         return ready
 
     def _finish_one(self):
-        return shmring_finish(self.counters(), 1)
+        return shmring_finish_one(self.counters())
 
     def _wait_until_finished(self):
         cdef shmring_queue *queue = self.counters()
@@ -456,7 +456,7 @@ cdef class Endpoint:
         self._open(check(shmring_segment_open(name)))
 
     def _unlink(self, bytes name not None):
-        check(shmring_segment_unlink(self.counters().fd, name))
+        check(shmring_segment_unlink(name, self.counters().inode))
 
     @property
     def _descriptor(self):

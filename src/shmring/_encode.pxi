@@ -30,14 +30,19 @@ cdef bint is_dense(cnp.ndarray array) noexcept:
     return True
 
 
-cdef cnp.ndarray view_of_tensor(tensor, size_t address, dtype, shape, strides):
+cdef cnp.ndarray view_of_tensor(storage, size_t address, dtype, shape, strides):
     cdef Py_ssize_t[MOST_DIMENSIONS] lengths, steps
     cdef int axis, ndim = len(shape)
+    cdef size_t itemsize = (<cnp.dtype?>dtype).itemsize, end = address + itemsize
     for axis in range(min(ndim, MOST_DIMENSIONS)):
         lengths[axis] = shape[axis]
-        steps[axis] = strides[axis] * (<cnp.dtype?>dtype).itemsize
-    # An empty tensor has no address; numpy then makes an array of its own.
-    return new_array(dtype, ndim, lengths, steps, <char *>address, tensor if address else None, False)
+        steps[axis] = <Py_ssize_t>strides[axis] * itemsize
+        end += (lengths[axis] - 1) * steps[axis]
+    if 0 in shape:
+        return new_array(dtype, ndim, lengths, steps, NULL, None, False)
+    if end > <size_t>storage.data_ptr() + <size_t>storage.nbytes():
+        raise ValueError("cannot send a tensor whose storage has been freed or shrunk")
+    return new_array(dtype, ndim, lengths, steps, <char *>address, storage, False)
 
 
 @cython.no_gc
@@ -48,7 +53,8 @@ cdef class Describer:
     cdef shmring_buffer payloads
     cdef size_t payload_bytes
     cdef uint32_t flags
-    cdef uint64_t pickled, instances
+    cdef uint64_t pickled
+    cdef uint64_t unsafe_to_hash  # counts instances, and references to what may be half-built when read
     cdef shmring_buffer seen  # objects that may come again
     cdef uint32_t *seen_index  # a hash table of their positions plus one, once there are many
     cdef size_t seen_mask
@@ -160,9 +166,8 @@ cdef class Describer:
         if (type_of(key) != <PyTypeObject *>str or not PyUnicode_IS_COMPACT(<object>key)
                 or PyUnicode_MAX_CHAR_VALUE(<object>key) > 127
                 or PyUnicode_GET_LENGTH(<object>key) > LONGEST_KEY):
-            # Hashing an instance runs its code, which must not meet a half-built message.
-            instances = self.instances
-            return self.write(key, depth) or self.instances != instances
+            unsafe_before = self.unsafe_to_hash
+            return self.write(key, depth) or self.unsafe_to_hash != unsafe_before
         cdef size_t length = PyUnicode_GET_LENGTH(<object>key)
         cdef char *at = self.write_tag(KEY, 2 + length)
         at[0] = <uint8_t>hash(<object>key)
@@ -227,7 +232,7 @@ cdef class Describer:
     @cython.final
     cdef int write_instance(self, obj, tuple name, uint8_t mark, int depth) except -1:
         self.flags |= SHMRING_RECORD_FALLIBLE
-        self.instances += 1
+        self.unsafe_to_hash += 1
         self.write_tag(INSTANCE | mark, 0)
         for part in name:  # never remembered: the reader can only count the instance after its name
             if len(part) < SHORTEST_REMEMBERED:
@@ -237,7 +242,9 @@ cdef class Describer:
         if isinstance(obj, tuple):
             return self.write_items(obj, TUPLE, depth)
         fields = obj.__dict__
-        return FOREIGN if type(fields) is not dict else self.write_dict(fields, 0, depth)
+        if type(fields) is not dict or reference_count(<PyObject *>fields) > 2:  # it may come again
+            return FOREIGN
+        return self.write_dict(fields, 0, depth)
 
     @cython.final
     cdef int write_rare(self, obj, uint8_t mark, int depth) except -1:
@@ -251,10 +258,10 @@ cdef class Describer:
         description = describe_tensor(obj)
         if description is None:
             return FOREIGN
-        address, dtype, shape, strides, dtype_name = description
+        storage, address, dtype, shape, strides, dtype_name = description
         self.flags |= SHMRING_RECORD_FALLIBLE
         self.write_tag(TENSOR | mark, 0)
-        self.write_array(view_of_tensor(obj, address, dtype, shape, strides), 0, True)
+        self.write_array(view_of_tensor(storage, address, dtype, shape, strides), 0, True)
         return self.write_object(dtype_name, False, 0)
 
     cdef inline int write(self, PyObject *obj, int depth) except -1:
@@ -287,6 +294,7 @@ cdef class Describer:
         if shared:
             position = self.recall(obj)
             if position >= 0:
+                self.unsafe_to_hash += type(obj) is not str and type(obj) is not bytes
                 return self.write_length(SEEN, position)
             mark = REMEMBERED
         if type(obj) is str:

@@ -59,7 +59,8 @@ cdef tuple dumps(message):
     arrays = own.arrays = []
     try:
         own.pickler.dump(message)
-        pickled = b"".join(own.pieces)
+        # A large buffer is passed on as it is, and may be in Fortran order.
+        pickled = b"".join([piece.raw() if type(piece) is PickleBuffer else piece for piece in own.pieces])
     finally:
         own.arrays = None
         del own.pieces[:]

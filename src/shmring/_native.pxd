@@ -29,7 +29,7 @@ cdef extern from "segment.h" nogil:
         uint64_t bytes
     shortage_t *shmring_shortage()
     int shmring_segment_open(const char *name)
-    int shmring_segment_unlink(int fd, const char *name)
+    int shmring_segment_unlink(const char *name, uint64_t inode)
     void shmring_segment_prefault(void *address, uint64_t size)
 
 cdef extern from "sync.h" nogil:
@@ -39,6 +39,7 @@ cdef extern from "queue.h" nogil:
     struct shmring_queue:
         shmring_identity identity
         int fd
+        uint64_t inode
         uint32_t id
     struct shmring_stats:
         uint64_t depth, queued_bytes, leased_bytes, committed_bytes, pickled, oversize, put_waits, get_waits
@@ -47,7 +48,7 @@ cdef extern from "queue.h" nogil:
     int shmring_join(shmring_queue *queue)
     void shmring_detach(shmring_queue *queue)
     void shmring_close(shmring_queue *queue)
-    int shmring_read_stats(shmring_queue *queue, shmring_stats *stats)
+    shmring_stats shmring_read_stats(shmring_queue *queue)
     void shmring_count_slow_messages(shmring_queue *queue, uint64_t pickled, uint64_t oversize)
     void shmring_before_fork()
     void shmring_after_fork_in_parent()
@@ -82,8 +83,7 @@ cdef extern from "ring.h" nogil:
     void shmring_abandon(shmring_queue *queue, const shmring_buffer *records, size_t offset)
     int shmring_close_tail(shmring_queue *queue)
     int shmring_close_head(shmring_queue *queue)
-    int shmring_discard(shmring_queue *queue)
-    bint shmring_finish(shmring_queue *queue, uint64_t count)
+    bint shmring_finish_one(shmring_queue *queue)
     bint shmring_is_finished(shmring_queue *queue)
 
 cdef extern from "wait.h" nogil:

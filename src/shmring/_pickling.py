@@ -63,10 +63,12 @@ class _Plain:
 
 def name_of_plain_class(kind: type) -> tuple[str, str] | None:
     """Module and name, if pickle would keep just an instance's `__dict__`, or just a namedtuple's items."""
-    layers = [vars(base) for base in kind.__mro__ if base not in (object, tuple)]
+    layers: list[Any] = [vars(base) for base in kind.__mro__ if base not in (object, tuple)]
     if issubclass(kind, tuple):
         # The last is the generated class, whose __new__ and __getnewargs__ only pass the items on.
-        is_plain = bool(layers) and "_fields" in layers.pop() and not kind.__dictoffset__
+        is_plain = bool(layers) and "_fields" in layers[-1] and not kind.__dictoffset__
+        if is_plain:
+            layers[-1] = {name: None for name in layers[-1] if name not in ("__new__", "__getnewargs__")}
     else:
         is_plain = (kind.__basicsize__, kind.__itemsize__) == (
             _Plain.__basicsize__,

@@ -6,6 +6,13 @@
 @cython.internal
 cdef class Encoder(Describer):
     cdef uint64_t oversize
+    cdef uint32_t sender
+
+    cdef inline int check_sender(self, Handle handle) except -1:
+        """A reducer, a builder or a signal handler may fork, and the child come back into the call."""
+        if handle.queue.id != self.sender:
+            raise RuntimeError("the process forked during this put, which is the parent's to finish")
+        return 0
 
     cdef int adopt_drafts(self, Handle handle) except -1:
         """Lets go of arrays that lie at the start of a draft, and holds the draft itself instead."""
@@ -106,6 +113,7 @@ cdef class Encoder(Describer):
     cdef inline int seal(self, Handle handle) except -1:
         if handle.queue.identity.max_row_bytes:
             self.check_row_size(handle)
+        self.check_sender(handle)
         if self.payloads.size or self.records.size - self.sealed_size > LARGEST_BODY:
             return self.seal_with_blocks(handle)
         self.begin_sealing(0)

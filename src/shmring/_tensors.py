@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Fields = tuple[int, np.dtype[Any], tuple[int, ...], tuple[int, ...], str | None]
+Fields = tuple[Any, int, np.dtype[Any], tuple[int, ...], tuple[int, ...], str | None]
+
+_MOST_DIMENSIONS = 32  # in numpy 1
 
 
 @cache
@@ -22,7 +24,7 @@ def carrier_of(dtype: Any) -> tuple[np.dtype[Any], str | None]:
 
 
 def describe(obj: Any) -> Fields | None:
-    """Address, carrier, shape, strides and dtype name, if those are all there is to `obj`.
+    """Storage, address, carrier, shape, strides and dtype name, if those are all there is to `obj`.
 
     `Tensor.numpy()` would do, but it makes the sender's tensor unresizable."""
     torch = sys.modules.get("torch")
@@ -32,11 +34,11 @@ def describe(obj: Any) -> Fields | None:
         return None
     if obj.is_quantized or obj.is_nested or obj.is_conj() or obj.is_neg():
         return None
-    address = obj.data_ptr()
-    if not address and obj.numel():
+    address, shape = obj.data_ptr(), obj.shape
+    if len(shape) > _MOST_DIMENSIONS or (not address and obj.numel()):
         return None
     carrier, name = carrier_of(obj.dtype)
-    return address, carrier, obj.shape, obj.stride(), name
+    return obj.untyped_storage(), address, carrier, shape, obj.stride(), name
 
 
 def rebuild(array: NDArray[Any], dtype_name: str | None) -> Any:

@@ -12,60 +12,68 @@ from weakref import WeakValueDictionary
 
 T = TypeVar("T")
 Watch = Callable[[], bool]  # sleeps briefly; True means that it is worth trying again
-Job = tuple[Watch, asyncio.Future[None]]
 
 _IDLE_SECONDS = 1.0
 
-_idle_threads: list[SimpleQueue[Job]] = []
-# One task per loop and end is watched for; the others queue up behind it, in order.
-_turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+
+class _Line:
+    """One loop's tasks at one end of a queue. The first is watched for; the others wait behind it in order."""
+
+    def __init__(self, watch: Watch) -> None:
+        self.turn = asyncio.Lock()
+        self._watch, self._loop = watch, asyncio.get_running_loop()
+        self._watched = False  # a cancelled task's watch is left running for the next
+
+    def wait(self) -> asyncio.Future[None]:
+        self._woken: asyncio.Future[None] = self._loop.create_future()
+        if not self._watched:
+            _idle_thread().put(self)
+            self._watched = True
+        return self._woken
+
+    def _wake(self) -> None:
+        self._watched = False
+        if not self._woken.done():
+            self._woken.set_result(None)
+
+    def watch_on(self, thread: "SimpleQueue[_Line]") -> None:
+        with suppress(OSError):  # the task will meet it itself
+            while not (self._woken.done() or self._loop.is_closed() or self._watch()):
+                pass
+        _idle_threads.append(thread)
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._wake)
+
+
+_lines: WeakValueDictionary[object, _Line] = WeakValueDictionary()
+_idle_threads: list[SimpleQueue[_Line]] = []  # each as the inbox that it reads
 os.register_at_fork(after_in_child=_idle_threads.clear)
 
 
-def _wake(woken: asyncio.Future[None]) -> None:
-    if not woken.done():
-        woken.set_result(None)
-
-
-def _watch_for(jobs: SimpleQueue[Job], watch: Watch, woken: asyncio.Future[None]) -> None:
-    loop = woken.get_loop()
-    with suppress(OSError):  # the task will meet it itself
-        while not (woken.done() or loop.is_closed() or watch()):
-            pass
-    _idle_threads.append(jobs)
-    with suppress(RuntimeError):  # the loop has closed
-        loop.call_soon_threadsafe(_wake, woken)
-
-
-def _serve(jobs: SimpleQueue[Job]) -> None:
+def _serve(inbox: SimpleQueue[_Line]) -> None:
     while True:
         try:
-            _watch_for(jobs, *jobs.get(timeout=_IDLE_SECONDS))
+            inbox.get(timeout=_IDLE_SECONDS).watch_on(inbox)
         except Empty:
-            with suppress(ValueError):  # just taken: a job is on its way
-                _idle_threads.remove(jobs)
+            with suppress(ValueError):  # just taken: work is on its way
+                _idle_threads.remove(inbox)
                 return
 
 
-def _start_watching(watch: Watch) -> asyncio.Future[None]:
-    try:
-        jobs = _idle_threads.pop()
-    except IndexError:
-        jobs = SimpleQueue()
-        threading.Thread(target=_serve, args=(jobs,), name="queue watcher", daemon=True).start()
-    woken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-    jobs.put((watch, woken))
-    return woken
+def _idle_thread() -> SimpleQueue[_Line]:
+    with suppress(IndexError):
+        return _idle_threads.pop()
+    inbox: SimpleQueue[_Line] = SimpleQueue()
+    threading.Thread(target=_serve, args=(inbox,), name="queue watcher", daemon=True).start()
+    return inbox
 
 
 async def retry(attempt: Callable[[], T], refusal: type[Exception], watch: Watch, end: object) -> T:
     """Repeats `attempt` on the loop's thread until it stops raising `refusal`."""
     await asyncio.sleep(0)  # a queue that is always ready must not starve the other tasks
-    key = asyncio.get_running_loop(), end
-    async with _turns.setdefault(key, asyncio.Lock()):
+    line = _lines.setdefault((asyncio.get_running_loop(), end), _Line(watch))
+    async with line.turn:
         while True:
-            try:
+            with suppress(refusal):
                 return attempt()
-            except refusal:
-                pass
-            await _start_watching(watch)
+            await line.wait()

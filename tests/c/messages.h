@@ -22,13 +22,6 @@ static inline struct shmring_queue *new_queue(uint64_t maxsize)
     return queue;
 }
 
-static inline struct shmring_stats stats_of(struct shmring_queue *queue)
-{
-    struct shmring_stats stats;
-    CHECK(shmring_read_stats(queue, &stats) == 0);
-    return stats;
-}
-
 static inline void fill(void *words, uint64_t size, uint64_t number)
 {
     for (uint64_t at = 0; at < size / 8; at++)

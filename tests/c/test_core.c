@@ -14,9 +14,9 @@ static void records_keep_their_order_across_pages(void)
     CHECK(shmring_depth(queue) == 3000);
     for (int64_t number = 0; number < 3000; number++)
         CHECK(get_message(queue) == number);
-    CHECK(stats_of(queue).queued_bytes == 0 && stats_of(queue).leased_bytes == 0);
+    CHECK(shmring_read_stats(queue).queued_bytes == 0 && shmring_read_stats(queue).leased_bytes == 0);
     shmring_release_spare_memory(queue);
-    CHECK(stats_of(queue).committed_bytes < MIB);
+    CHECK(shmring_read_stats(queue).committed_bytes < MIB);
     shmring_close(queue);
 }
 
@@ -27,7 +27,7 @@ static void steady_traffic_recycles_pages_and_blocks(void)
         put_message(queue, number, 4000, 40000);
         CHECK(get_message(queue) == number);
     }
-    CHECK(stats_of(queue).committed_bytes < MIB);
+    CHECK(shmring_read_stats(queue).committed_bytes < MIB);
     shmring_close(queue);
 }
 
@@ -70,11 +70,11 @@ static void blocks_are_aligned_apart_and_reused_lowest_first(void)
 static void a_block_commits_its_size_not_its_class(void)
 {
     struct shmring_queue *queue = new_queue(0);
-    uint64_t id, before = stats_of(queue).committed_bytes;
+    uint64_t id, before = shmring_read_stats(queue).committed_bytes;
     CHECK(shmring_claim(queue, 9 * MIB, SHMRING_BLOCK_ONE_OFF, &id) == 1);
-    CHECK(stats_of(queue).committed_bytes - before < 9 * MIB + 128 * KIB);
+    CHECK(shmring_read_stats(queue).committed_bytes - before < 9 * MIB + 128 * KIB);
     shmring_free(queue, id);
-    CHECK(stats_of(queue).committed_bytes - before < 128 * KIB);
+    CHECK(shmring_read_stats(queue).committed_bytes - before < 128 * KIB);
     CHECK(shmring_claim(queue, UINT64_C(1) << 50, 0, &id) == -ENOMEM);
     shmring_close(queue);
 }
@@ -114,7 +114,7 @@ static void *consume(void *unused)
         CHECK(number > latest[number / EACH]);
         latest[number / EACH] = number;
         ADD_RELAXED(times_seen[number], 1);
-        CHECK(shmring_finish(shared, 1));
+        CHECK(shmring_finish_one(shared));
         if (number % 500 == 0)
             shmring_release_spare_memory(shared);
     }
@@ -136,7 +136,7 @@ static void many_threads_get_each_message_once(void)
         pthread_join(consumers[at], NULL);
     for (int at = 0; at < THREADS * EACH; at++)
         CHECK(times_seen[at] == 1);
-    CHECK(shmring_is_finished(shared) && stats_of(shared).leased_bytes == 0);
+    CHECK(shmring_is_finished(shared) && shmring_read_stats(shared).leased_bytes == 0);
     shmring_close(shared);
 }
 

@@ -16,6 +16,7 @@ enum { MESSAGES = 14, BODY = 16000, BLOCK = 300000 }; /* enough for a second pag
 static const char *fatal_point;
 static int fatal_signal, passes_left;
 static char name[64];
+static struct shmring_queue *doomed; /* the victim shuts it down */
 static struct ledger {
     _Atomic int64_t put, got;
 } *ledger;
@@ -83,7 +84,8 @@ static void live_as_victim(struct shmring_queue *queue)
     shmring_tidy(queue);
     shmring_release_spare_memory(queue);
     CHECK(shmring_create(&named, (struct shmring_identity){0}, name) == 0);
-    CHECK(shmring_segment_unlink(-1, name) == 0);
+    CHECK(shmring_segment_unlink(name, named->inode) == 0);
+    CHECK(shmring_join(doomed) == 0 && shmring_close_tail(doomed) == 0 && shmring_close_head(doomed) == 0);
 }
 
 /* Tries all the ways of taking things from the dead. */
@@ -114,16 +116,27 @@ static void check_afterwards(struct shmring_queue *queue)
     for (; number != 1000; number = get_message(queue))
         CHECK(number == expected++);
     CHECK(expected == ledger->put || expected == ledger->put + 1);
-    CHECK(shmring_depth(queue) == 0 && stats_of(queue).leased_bytes == 0 && stats_of(queue).queued_bytes == 0);
+    CHECK(shmring_depth(queue) == 0 && shmring_read_stats(queue).leased_bytes == 0 && shmring_read_stats(queue).queued_bytes == 0);
     shmring_release_spare_memory(queue);
-    CHECK(stats_of(queue).committed_bytes < 128 * 1024 + 12 * shmring_round_to_pages(1));
+    CHECK(shmring_read_stats(queue).committed_bytes < 128 * 1024 + 12 * shmring_round_to_pages(1));
     CHECK(shmring_segment_open(name) == -ENOENT);
+}
+
+/* Either its message is still there, or it counts as done and its memory comes back. */
+static void check_doomed_queue(void)
+{
+    bool dropped = shmring_is_finished(doomed);
+    shmring_wait(doomed, SHMRING_HEAD_LOCK, 1, 0);
+    CHECK(get_message(doomed) == (dropped ? -ESHUTDOWN : 7));
+    CHECK(shmring_read_stats(doomed).queued_bytes == 0 && shmring_read_stats(doomed).leased_bytes == 0);
+    shmring_close(doomed);
 }
 
 static bool try_with_victim(int pass)
 {
     struct shmring_queue *queue = new_queue(0);
     *ledger = (struct ledger){0};
+    put_message(doomed = new_queue(0), 7, BODY, BLOCK);
     leave_a_corpse(queue);
     uint32_t corpse = queue->header->tail.lock;
     pid_t victim = fork_participant();
@@ -141,6 +154,7 @@ static bool try_with_victim(int pass)
         CHECK(status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL));
     }
     check_afterwards(queue);
+    check_doomed_queue();
     shmring_close(queue);
     return status != 0;
 }

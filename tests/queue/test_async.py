@@ -90,3 +90,14 @@ def test_close_ends_a_wait_and_the_watching_thread_goes_away():
 
     pytest.raises(ValueError, run, main())
     wait_until(lambda: all(thread.name != "queue watcher" for thread in threading.enumerate()))
+
+
+def test_timeouts_do_not_pile_up_threads(queue):
+    async def main():
+        for _ in range(100):
+            with pytest.raises(asyncio.TimeoutError):
+                await asyncio.wait_for(queue.aget(), 0.001)
+        return threading.active_count()
+
+    before = threading.active_count()
+    assert run(main()) <= before + 1

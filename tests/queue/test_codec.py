@@ -7,6 +7,7 @@ import enum
 import multiprocessing
 import pickle
 import threading
+import typing
 
 import numpy as np
 import pytest
@@ -307,3 +308,35 @@ def test_pickling_code_may_use_queues_itself(queue):
     queue.put([np.ones(5000), Reentrant(), np.zeros(5000)])
     ones, box, zeros = queue.get_nowait()
     assert (ones.sum(), box.content[-1], zeros.sum()) == (5000, 4999, 0)
+
+
+class Node:
+    pass
+
+
+@pytest.mark.parametrize("make", [lambda *nodes: nodes, Point])
+def test_a_tuple_may_be_a_key_inside_itself(queue, make):
+    edge = make(Node(), Node())
+    edge[0].weights = {edge: 1.0}
+    queue.put(edge)
+    got = queue.get_nowait()
+    assert got[0].weights[tuple(got)] == 1.0
+
+
+class Discreet(typing.NamedTuple):
+    secret: object
+
+    def __reduce__(self):
+        return Discreet, (None,)
+
+
+def test_a_namedtuples_own_hook_and_a_shared_instance_dict_are_honoured():
+    box = Box([1])
+    check_round_trip(Discreet("password"))
+    check_round_trip((box, vars(box)))
+
+
+def test_a_large_fortran_pickle_buffer_goes_in_band(queue):
+    array = np.arange(90_000.0).reshape(300, 300).T
+    queue.put(pickle.PickleBuffer(array))
+    assert queue.get_nowait() == array.tobytes("F")

@@ -212,3 +212,49 @@ def test_an_address_space_limit_is_named_and_loses_no_message():
 
 def test_the_extension_has_no_kill_points():
     assert b"before_commit" not in Path(shmring._core.__file__).read_bytes()
+
+
+def test_memory_comes_back_from_a_producer_killed_while_committing_it(queue):
+    def committed_after_small_traffic():  # not by stats(), which sweeps
+        queue.put(1)
+        return queue.get() and os.fstat(queue._descriptor).st_blocks * 512
+
+    with running(queue.put, np.broadcast_to(np.uint8(1), 4096 * MIB), exitcode=-signal.SIGKILL) as producer:
+        wait_until(lambda: committed_after_small_traffic() > 64 * MIB)
+        producer.kill()
+    wait_until(lambda: committed_after_small_traffic() < 3 * MIB)
+
+
+def test_a_child_forked_inside_a_put_does_not_send_it_again(queue):
+    parent = os.getpid()
+
+    def build(empty):
+        array = empty(9000)
+        if child := os.fork():
+            assert os.waitpid(child, 0)[1] == 0
+        return array
+
+    refused = False
+    try:
+        queue.emplace(build)
+    except RuntimeError:
+        refused = True
+    if os.getpid() != parent:
+        os._exit(not refused)
+    assert not refused and len(queue.get_many(9)) == 1
+
+
+def test_a_fork_is_private_under_a_limit_on_private_memory():
+    code = """
+        import os, re, resource, numpy as np, shmring
+        queue = shmring.Queue()
+        queue.put_many([np.ones(3 << 20, np.uint8) for _ in range(9)])
+        array = queue.get_many(9)[-1]  # alone in a mapping of 32 MiB
+        used = int(re.search(r"VmData:\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
+        resource.setrlimit(resource.RLIMIT_DATA, (used + (12 << 20), -1))
+        if not os.fork():
+            array[:] = 9
+            os._exit(0)
+        print(os.wait()[1], array.max())
+    """
+    assert run_script(code) == "0 1"

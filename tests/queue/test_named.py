@@ -38,6 +38,7 @@ def test_unlink_spares_a_newer_queue_of_the_same_name(name):
     old = shmring.Queue(name=name)
     old.unlink()
     new = shmring.Queue(name=name)
+    old.close()
     pytest.raises(FileNotFoundError, old.unlink)
     new.close()
     new.unlink()

@@ -93,3 +93,13 @@ def test_a_tensor_over_an_emplaced_array_is_handed_over(queue):
 def test_a_receiver_need_not_have_imported_torch(name):
     shmring.Queue(name=name).put(torch.arange(3))
     assert run_script(f"import shmring; print(shmring.Queue.attach({name!r}).get())") == "tensor([0, 1, 2])"
+
+
+def test_a_tensor_whose_storage_was_freed_is_refused(queue):
+    view = torch.ones(90_000)[1000:]
+    view.untyped_storage().resize_(0)
+    pytest.raises(ValueError, queue.put, view).match("freed")
+
+
+def test_a_tensor_may_have_more_axes_than_an_array(send):
+    assert send(torch.ones((1,) * 70)).ndim == 70
