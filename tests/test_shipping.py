@@ -92,7 +92,9 @@ if __name__ == "__main__":
 """
 
 
-@pytest.mark.skipif(not find_spec("Cython") or numpy.__version__ < "2", reason="needs Cython and numpy 2 to build")
+@pytest.mark.skipif(
+    not find_spec("Cython") or numpy.__version__ < "2", reason="needs Cython and numpy 2 to build"
+)
 def test_a_vendored_copy_runs_beside_the_installed_one(tmp_path):
     """The steps in docs/vendoring.md."""
     package = tmp_path / "host/_vendor/shmring"

@@ -22,6 +22,7 @@
 #define SHM_FOLDER "/dev/shm"
 /* Older kernels undo a whole fallocate when a signal arrives, so a long one might never finish. */
 #define COMMIT_STEP (UINT64_C(2) << 20)
+#define COLLAPSE_STEP (UINT64_C(64) << 20)
 
 struct path {
     char text[sizeof SHM_FOLDER + NAME_MAX + 2];
@@ -121,9 +122,14 @@ static void try_huge_pages(int fd, uint64_t offset, uint64_t size)
     char *address = NULL;
     if (first >= end || shmring_segment_map(fd, first, end - first, &address))
         return;
-    for (uint64_t at = first; at < end && fallocate(fd, 0, (off_t)(at + SHMRING_HUGE_PAGE - 1), 1) == 0;)
-        at += SHMRING_HUGE_PAGE;
-    madvise(address, end - first, MADV_COLLAPSE);
+    /* In steps, because the call cannot be interrupted. */
+    for (uint64_t step = first, stop; step < end; step = stop) {
+        stop = end - step < COLLAPSE_STEP ? end : step + COLLAPSE_STEP;
+        for (uint64_t at = step; at < stop && fallocate(fd, 0, (off_t)(at + SHMRING_HUGE_PAGE - 1), 1) == 0;)
+            at += SHMRING_HUGE_PAGE;
+        if (madvise(address + (step - first), stop - step, MADV_COLLAPSE))
+            break;
+    }
     munmap(address, end - first);
 }
 

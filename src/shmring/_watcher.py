@@ -17,7 +17,7 @@ _IDLE_SECONDS = 1.0
 
 
 class _Line:
-    """One loop's tasks at one end of a queue. The first is watched for; the others wait behind it in order."""
+    """One loop's tasks at one end of a queue. The first is watched for, and the others wait in order."""
 
     def __init__(self, watch: Watch) -> None:
         self.turn = asyncio.Lock()

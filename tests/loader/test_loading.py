@@ -272,3 +272,49 @@ def test_workers_do_not_die_with_the_thread_that_started_them():
 def test_a_worker_may_run_a_loader_of_its_own():
     inner = Calling(2, lambda index: int(sum(flat(DataLoader(range(index + 3), num_workers=1)))))
     assert flat(DataLoader(inner, num_workers=1)) == [3, 6]
+
+
+def test_preloading_sees_through_wrappers():
+    class Changing(EpochSampler):
+        def __getitem__(self, index):
+            return self.epoch, index
+
+    class Wrapper:
+        def __init__(self, inner):
+            self.inner = inner
+
+        def __iter__(self):
+            return iter(self.inner)
+
+        def __len__(self):
+            return len(self.inner)
+
+        def __getitem__(self, index):
+            return self.inner[index]
+
+    dataset, sampler = Changing(6), EpochSampler(6)
+    loader = DataLoader(
+        Wrapper(dataset), None, sampler=Wrapper(sampler), num_workers=1, load_indefinitely=True
+    )
+    for dataset.epoch, sampler.epoch in (0, 0), (0, 5), (1, 6):
+        assert list(loader) == [(dataset.epoch, index) for index in sampler]
+
+
+def test_a_guessed_epoch_that_fails_costs_nothing():
+    class TwoEpochs(EpochSampler):
+        def __iter__(self):
+            return iter([range(6), range(5, -1, -1)][self.epoch])
+
+    loader = DataLoader(range(6), None, sampler=TwoEpochs(6), num_workers=2, load_indefinitely=True)
+    for epoch in range(2):
+        loader.set_epoch(epoch)
+        assert list(loader) == list(loader.sampler)
+
+
+def test_lists_of_samples_are_not_mistaken_for_fields_when_rebatching():
+    loader = DataLoader(np.ones((4, 3)), 4, num_workers=1, collate_fn=tuple, rebatched_worker_size=2)
+    pytest.raises(TypeError, list, loader).match("one row per sample")
+
+
+def test_what_the_samplers_were_made_from_cannot_be_changed():
+    pytest.raises(ValueError, setattr, DataLoader([1]), "batch_size", 2)

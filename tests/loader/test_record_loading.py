@@ -55,7 +55,9 @@ def test_each_record_of_a_channel_comes_once_per_epoch(loader_class, num_workers
 
     with running(serve):
         dataset = PipeModeDataset("train", "TextLine", tmp_path / "state", tmp_path, tmp_path)
-        loader = loader_class(dataset.map(decode), 16, num_workers=num_workers)
+        loader = loader_class(
+            dataset.map(decode), 16, num_workers=num_workers, load_indefinitely=num_workers > 0
+        )
         for _ in range(3):
             check_epoch(loader)
 

@@ -1,6 +1,9 @@
 import copy
 import json
+import os
 import random
+import threading
+import time
 from itertools import islice
 from pathlib import Path
 
@@ -9,7 +12,7 @@ import pytest
 from sample_datasets import Calling, EpochSampler, Stream, flat, lists
 from support import PATIENCE
 
-from shmring import DataLoader
+from shmring import DataLoader, WorkerDied
 
 
 class Drawing:
@@ -143,3 +146,63 @@ def test_a_copy_of_a_loader_has_workers_of_its_own():
     loader = DataLoader(range(6), 2, True, num_workers=1, persistent_workers=True)
     list(loader)
     assert lists(copy.deepcopy(loader)) == lists(loader)
+
+
+def test_one_ranks_state_resumes_every_rank(monkeypatch):
+    def on_rank(rank):
+        monkeypatch.setenv("WORLD_SIZE", "2")
+        monkeypatch.setenv("RANK", str(rank))
+        return DataLoader(range(20), 2, True, auto_distributed_partitioning=True)
+
+    state, whole = started(on_rank(0)), lists(on_rank(1))
+    resumed = on_rank(1)
+    resumed.load_state_dict(state)
+    assert lists(resumed) == whole[1:]
+
+
+@pytest.mark.parametrize("through", ["loader", "sampler"])
+@pytest.mark.parametrize(("epoch", "length"), [(0, 4), (1, 5)])
+def test_set_epoch_can_move_on_from_an_epoch_that_was_cut_short(through, epoch, length):
+    resumed = DataLoader(range(10), 2, True)
+    resumed.load_state_dict(started(DataLoader(range(10), 2, True)))
+    (resumed if through == "loader" else resumed.sampler).set_epoch(epoch)
+    assert len(list(resumed)) == length
+
+
+def test_a_worker_that_had_ended_is_whole_again_in_the_next_epoch():
+    class AppliesLate(Stream):
+        loaded = 0
+
+        def load_state_dict(self, state):
+            self.loaded = state["position"]
+
+        def __iter__(self):
+            self.position, self.loaded = self.loaded, 0
+            yield from super().__iter__()
+            self.position = 99
+
+    loader, resumed = (DataLoader(AppliesLate(1, 6), 2, num_workers=2, persistent_workers=True) for _ in "ab")
+    resumed.load_state_dict(started(loader))
+    assert [len(flat(resumed)) for _ in range(2)] == [6, 7]
+
+
+def test_a_checkpoint_after_a_workers_death_misses_nothing():
+    dataset = Calling(12, lambda index: os._exit(1) if index == 10 else index)
+    loader, resumed, seen = (
+        DataLoader(dataset, 2, num_workers=2, load_indefinitely=True),
+        DataLoader(range(12), 2),
+        [],
+    )
+    with pytest.raises(WorkerDied):
+        for batch in loader:
+            seen += batch.tolist()
+            time.sleep(0.11)  # so that the death is noticed while batches are waiting
+    resumed.load_state_dict(loader.state_dict())
+    assert seen + flat(resumed) == list(range(12))
+
+
+@pytest.mark.parametrize("state_dict", [lambda self, needed: {}, lambda self: {"lock": threading.Lock()}])
+def test_an_unusable_dataset_state_costs_only_the_checkpoint(state_dict):
+    loader = DataLoader(type("Odd", (Stream,), {"state_dict": state_dict})(4), 2, num_workers=1)
+    assert flat(islice(loader, 2)) == [0, 1, 2, 3]
+    pytest.raises(TypeError, loader.state_dict).match("Odd is iterable")

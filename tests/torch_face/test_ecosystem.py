@@ -82,3 +82,12 @@ def test_lightning_can_checkpoint_a_stream_without_state(fit):
     assert fit(lambda: DataLoader(Plain(), 2, num_workers=1)) == list(range(6)) * 3
     with pytest.warns(UserWarning, match="starts again"):
         assert fit(lambda: DataLoader(Plain(), 2, num_workers=1), resume_at=4)[-6:] == list(range(6))
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 1, "persistent_workers": True}], ids=str)
+def test_a_resumed_hugging_face_stream_is_whole_in_later_epochs(options):
+    table = pytest.importorskip("datasets").Dataset.from_dict({"x": range(12)})
+    loader, resumed = (DataLoader(table.to_iterable_dataset(), 4, **options) for _ in range(2))
+    next(iter(loader))
+    resumed.load_state_dict(loader.state_dict())
+    assert [len(list(resumed)) for _ in range(3)] == [2, 3, 3]

@@ -2,6 +2,7 @@
 
 import collections
 import inspect
+import itertools
 import random
 import threading
 import time
@@ -11,6 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sample_datasets import Calling
+
+import shmring
 
 torch = pytest.importorskip("torch")
 from torch.utils import data  # noqa: E402
@@ -307,3 +310,30 @@ def test_a_shuffled_epoch_resumes_without_touching_the_global_generator(own_gene
     resumed.load_state_dict(loader.state_dict())
     assert_identical(list(resumed), list(batches))
     assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.parametrize("taken", [2, 99])
+def test_persistent_workers_resume_in_a_later_epoch(taken):
+    loader, resumed = (
+        DataLoader(range(20), 3, True, num_workers=1, persistent_workers=True, seed=1) for _ in "ab"
+    )
+    list(loader)
+    batches = iter(loader)
+    list(itertools.islice(batches, taken))
+    resumed.load_state_dict(loader.state_dict())
+    assert_identical(list(resumed), list(batches) or list(loader))
+
+
+def test_reseeding_the_generator_drops_preloaded_work():
+    ours = DataLoader(range(20), 3, True, num_workers=1, generator=torch.Generator(), load_indefinitely=True)
+    theirs = data.DataLoader(range(20), 3, True, generator=torch.Generator())
+    for epoch in range(3):
+        ours.generator.manual_seed(epoch)
+        theirs.generator.manual_seed(epoch)
+        assert_identical(list(ours), list(theirs))
+
+
+def test_both_loaders_partition_alike():
+    options = {"batch_size": None, "shuffle": True, "num_workers": 1, "auto_distributed_partitioning": True}
+    ours, numpys = DataLoader(range(9), **options), shmring.DataLoader(range(9), **options)
+    assert [list(ours) for _ in range(2)] == [list(numpys) for _ in range(2)]

@@ -3,119 +3,40 @@
 A map-style epoch is resumed by replaying its sampler from the state that it started in, without loading
 anything. A digest of the indices shows whether the replay gave the same ones."""
 
-import base64
 import copy
-import json
-import random
-import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
-import numpy as np
-
-from .fetch import Bookmark
+from .fetch import Bookmark, is_stateful
+from .wrappers import epoch_of, follows_epoch
 
 VERSION = 1
 _DIGEST_MODULUS = 2**53 - 111  # a prime that any JSON reader holds exactly
 
 
-def _is_generator(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    kinds = random.Random, np.random.RandomState, np.random.Generator, *([torch.Generator] if torch else [])
-    return isinstance(value, kinds) and not isinstance(value, random.SystemRandom)
-
-
-def _save(generator: Any) -> str:
-    if hasattr(generator, "manual_seed"):
-        return base64.b64encode(generator.get_state().numpy()).decode()
-    if hasattr(generator, "getstate"):
-        return json.dumps(generator.getstate())
-    state = (
-        generator.get_state(legacy=False)
-        if hasattr(generator, "get_state")
-        else generator.bit_generator.state
-    )
-    return json.dumps(state, default=np.ndarray.tolist)
-
-
-def _restore(generator: Any, saved: str) -> None:
-    if hasattr(generator, "manual_seed"):
-        generator.set_state(
-            sys.modules["torch"].from_numpy(np.frombuffer(base64.b64decode(saved), "u1").copy())
-        )
-    elif hasattr(generator, "getstate"):
-        version, words, spare = json.loads(saved)
-        generator.setstate((version, tuple(words), spare))
-    elif hasattr(generator, "get_state"):
-        generator.set_state(json.loads(saved))
-    else:
-        generator.bit_generator.state = json.loads(saved)
-
-
-def _global_generators() -> dict[str, Any]:
-    torch = sys.modules.get("torch")
-    return {"random": random, "numpy": np.random, **({"torch": torch.default_generator} if torch else {})}
-
-
-def save_globals() -> dict[str, str]:
-    return {name: _save(generator) for name, generator in _global_generators().items()}
-
-
-@contextmanager
-def globals_as(saved: dict[str, str]) -> Iterator[None]:
-    """They belong to the program, so they are only borrowed."""
-    generators, present = _global_generators(), save_globals()
-    try:
-        for name in generators.keys() & saved.keys():
-            _restore(generators[name], saved[name])
-        yield
-    finally:
-        for name, generator in generators.items():
-            _restore(generator, present[name])
-
-
-def epoch_of(holder: Any) -> int | None:
-    epoch = getattr(holder, "epoch", None)
-    return int(epoch) if isinstance(epoch, int | np.integer) else None
-
-
-def save_samplers(holders: list[Any]) -> list[dict[str, Any]]:
-    """The epoch and the generators that each keeps in its attributes."""
-    return [
-        {
-            "epoch": epoch_of(holder),
-            "generators": {
-                name: _save(value)
-                for name, value in getattr(holder, "__dict__", {}).items()
-                if _is_generator(value)
-            },
-        }
-        for holder in holders
-    ]
-
-
-def restore_samplers(holders: list[Any], states: list[dict[str, Any]], epochs: bool = True) -> None:
-    for holder, state in zip(holders, states, strict=False):
-        if epochs and state["epoch"] is not None and epoch_of(holder) not in (None, state["epoch"]):
-            if hasattr(holder, "set_epoch"):
-                holder.set_epoch(state["epoch"])
-            else:
-                holder.epoch = state["epoch"]
-        for name, saved in state["generators"].items():
-            if _is_generator(getattr(holder, name, None)):
-                _restore(getattr(holder, name), saved)
+class OtherIndices(Exception):
+    pass
 
 
 def _fingerprint(request: Any) -> int:
     """Of a batch's length and first index: enough to tell one order from another, at no cost per sample."""
-    if isinstance(request, list | tuple | range) or (isinstance(request, np.ndarray) and request.ndim):
+    if isinstance(request, int):
+        return request
+    if isinstance(request, list | tuple | range) or getattr(request, "ndim", 0) > 0:
         return len(request) + (31 * _fingerprint(request[0]) if len(request) else 0)
-    if isinstance(request, int | np.integer):
-        return int(request)
+    if hasattr(request, "item"):  # a numpy scalar or a tensor
+        return _fingerprint(request.item())
     return zlib.crc32(request.encode(errors="replace")) if isinstance(request, str) else 0
+
+
+def lacks_state(dataset: Any) -> str:
+    return (
+        f"{type(dataset).__name__} is iterable, so it needs state_dict and load_state_dict methods,"
+        " and a state that can be pickled"
+    )
 
 
 @dataclass
@@ -123,10 +44,15 @@ class Progress:
     """The fields of a checkpoint. With `started` false, it is the point before an epoch."""
 
     epoch: int
+    is_first: bool  # whether no epoch ran before it
     seed: int | None
-    samplers: list[dict[str, Any]]
+    rank: int
+    # As they were before the epoch; the generators are the loader's, then each sampler's.
+    sampler_epochs: list[int | None]
+    generators: list[dict[str, str]]
     started: bool = False
     global_generators: dict[str, str] = field(default_factory=dict)
+    later_generators: list[dict[str, str]] = field(default_factory=list)  # when it was saved
     # Map-style: batches drawn from the sampler, their digest, and the numbers of those not yet delivered.
     drawn: int = 0
     digest: int = 0
@@ -140,6 +66,49 @@ class Progress:
         self.pending.add(self.drawn)
         self.drawn += 1
         return self.drawn - 1, request
+
+    def replay(self, batches: Iterator[tuple[int, Any]], saved: "Progress") -> list[tuple[int, Any]]:
+        """Draws what `saved` had drawn, and returns what it had not delivered."""
+        if not saved.drawn:  # a sampler takes its seed with its first index
+            return list(islice(batches, 1))
+        undelivered = []
+        for number, request in islice(batches, saved.drawn):
+            if number in saved.pending:
+                undelivered.append((number, request))
+            else:
+                self.pending.discard(number)
+        # Often only one rank's state is saved; the others have other indices, but are as far along.
+        if self.rank == saved.rank and (self.drawn, self.digest) != (saved.drawn, saved.digest):
+            raise OtherIndices(
+                "the sampler did not repeat the saved epoch's indices: the dataset, the batch size or the"
+                " sampler has changed, or its order depends on more than its `epoch` and random generators"
+            )
+        return undelivered
+
+    def restore_epochs(self, samplers: list[Any]) -> None:
+        for sampler, epoch in zip(samplers, self.sampler_epochs, strict=False):
+            if epoch is not None and epoch_of(sampler) not in (None, epoch):
+                if follows_epoch(sampler):
+                    sampler.set_epoch(epoch)
+                else:
+                    sampler.epoch = epoch
+
+    def was_left_for(self, next_epoch: int, samplers: list[Any]) -> bool:
+        """Whether `set_epoch` has since asked for a later epoch."""
+        pairs = [(next_epoch, self.epoch), *zip(map(epoch_of, samplers), self.sampler_epochs, strict=False)]
+        return any(now is not None and then is not None and now > then for now, then in pairs)
+
+    def obstacle(self, dataset: Any, iterable: bool, num_workers: int) -> str | None:
+        """Why such a loader cannot go on from here."""
+        if not self.started:
+            return None
+        if self.bookmarks is None or (iterable and not is_stateful(dataset)):
+            return lacks_state(dataset)
+        if bool(self.bookmarks) != iterable:
+            return "the state is from another kind of dataset (map-style or iterable)"
+        if iterable and len(self.bookmarks) != (num_workers or 1):
+            return f"the state is from {len(self.bookmarks)} workers, but num_workers={num_workers}"
+        return None
 
     def to_dict(self) -> dict[str, Any]:
         return copy.deepcopy({"version": VERSION, **vars(self), "pending": sorted(self.pending)})

@@ -1,5 +1,6 @@
 """One pass over a dataset: from a schedule's tasks to batches, keeping its progress true."""
 
+import pickle
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from typing import Any
@@ -38,17 +39,18 @@ class Epoch:
         progress.pending.discard(task.number)
         if progress.bookmarks and task.outcome == BATCH:
             _, state, ended = task.position
-            progress.bookmarks[task.worker] = bookmark(state, ended=ended)
+            progress.bookmarks[task.worker] = bookmark(state and pickle.loads(state), ended=ended)
             progress.next_worker = (task.worker + 1) % len(progress.bookmarks)
+            if state is None and self.schedule.crew.job.num_workers:
+                progress.bookmarks = None
 
 
 def _joined(pieces: list[tuple[Task, slice]]) -> Task:
     batch = Task(None)
     try:
-        batch.outcome, batch.value = (
-            BATCH,
-            join(*zip(*((task.value, rows) for task, rows in pieces), strict=True)),
-        )
+        sizes = [task.position[0] if task.position else len(task.request) for task, _ in pieces]
+        batch.value = join([task.value for task, _ in pieces], sizes, [rows for _, rows in pieces])
+        batch.outcome = BATCH
     except Exception as error:
         batch.fail(error)
     return batch

@@ -1,5 +1,7 @@
 """Turning a request into a batch. The same code runs in a worker and, with no workers, in the consumer."""
 
+import inspect
+import pickle
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -20,7 +22,19 @@ def bookmark(state: Any = None, skip: int = 0, ended: bool = False) -> Bookmark:
 
 
 def is_stateful(dataset: Any) -> bool:
-    return hasattr(dataset, "state_dict") and hasattr(dataset, "load_state_dict")
+    try:
+        inspect.signature(dataset.state_dict).bind()  # some libraries' take arguments
+    except (AttributeError, TypeError):
+        return False
+    return hasattr(dataset, "load_state_dict")
+
+
+def _pickled_state(dataset: Any) -> bytes | None:
+    """A failure must cost only the checkpoint, which nobody may ever ask for."""
+    try:
+        return pickle.dumps(dataset.state_dict())
+    except Exception:
+        return None
 
 
 @dataclass(frozen=True)
@@ -35,6 +49,11 @@ class Job:
     num_workers: int
     worker_init_fn: Callable[[int], None] | None
     prepare_worker: Callable[["Job", int, Any], None]  # called with its id and each epoch's seeds
+
+    def works_like(self, other: "Job") -> bool:
+        """Compares what a program may change between epochs."""
+        names = "collate_fn", "worker_init_fn", "num_workers"
+        return all(getattr(self, name) == getattr(other, name) for name in names)
 
     def fetcher(self, place: Bookmark | None) -> Callable[[Any], Reply]:
         return _StreamFetcher(self, place or bookmark()) if self.iterable else self._fetch_indices
@@ -51,13 +70,13 @@ class Job:
 
 
 class _StreamFetcher:
-    """Is asked for a number of samples; its position is (samples in this batch, dataset state, ended)."""
+    """Is asked for a number of samples; its position is (samples in this batch, pickled state, ended)."""
 
     def __init__(self, job: Job, place: Bookmark) -> None:
         self.job = job
         # Without workers, a checkpoint can ask the dataset itself.
         self.reports_state = job.num_workers > 0 and is_stateful(job.dataset)
-        if place["state"] is not None:
+        if place["state"] is not None and not place["ended"]:  # it might take effect an epoch late
             job.dataset.load_state_dict(place["state"])
         self.samples: Iterator[Any] = iter(() if place["ended"] else job.dataset)
         deque(islice(self.samples, place["skip"]), maxlen=0)
@@ -72,7 +91,7 @@ class _StreamFetcher:
             self.samples = iter(())
             if not samples or job.drop_last:
                 return EXHAUSTED, None, None
-        position = len(samples), job.dataset.state_dict() if self.reports_state else None, ended
+        position = len(samples), _pickled_state(job.dataset) if self.reports_state else None, ended
         return BATCH, job.collate_fn(samples if job.batched else samples[0]), position
 
 

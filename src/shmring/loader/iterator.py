@@ -44,7 +44,7 @@ class BatchIterator:
         task = self._advance(epoch)
         if task is None:
             epoch.progress.started = False
-            if self._loader._crew is not epoch.schedule.crew:
+            if self._loader._kept_crew is not epoch.schedule.crew:
                 epoch.schedule.crew.stop()
             self._release()
             raise StopIteration
@@ -70,13 +70,17 @@ class BatchIterator:
     def _advance(self, epoch: Epoch) -> Task | None:
         loader, schedule = self._loader, epoch.schedule
         try:
-            task = epoch.next_batch()
+            # Before the batch is taken: a failure here must not lose one that counts as delivered.
             if loader.load_indefinitely or self._finisher:
                 schedule.collect()
                 if self._finisher and type(epoch) is Epoch:
                     self._finisher.look_ahead(schedule)
                 if loader.load_indefinitely and schedule.all_dealt:
                     loader._work_ahead(epoch)
+            task = epoch.next_batch()
+            if task is None and loader.load_indefinitely:
+                loader._work_ahead(epoch)
+            return task
         except TimedOut:
             raise
         except BaseException as error:
@@ -85,4 +89,3 @@ class BatchIterator:
             self._release()
             schedule.crew.stop()
             raise
-        return task

@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from .checkpoint import Progress
+from .checkpoint import Progress, lacks_state
 from .collate import default_collate
-from .engine import Engine, positive
+from .engine import Engine
 from .fetch import Job, is_stateful
-from .sampling import Batches, Order, count_batches
+from .options import positive, refuse
+from .sampling import Batches, Order, count_batches, own_rank
 from .worker import become_worker
 
 _WORKER_STREAM = 1  # tells the workers' seeds from the shuffle's
+_FIXED = "dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers"
 
 
 def _is_iterable(dataset: Any) -> bool:
@@ -30,11 +32,6 @@ def _is_iterable(dataset: Any) -> bool:
 
 def _unchanged(sample: Any) -> Any:
     return sample
-
-
-def _refuse(conflict: bool, message: str) -> None:
-    if conflict:
-        raise ValueError(message)
 
 
 class DataLoader(Engine):
@@ -71,24 +68,22 @@ class DataLoader(Engine):
     ) -> None:
         iterable, has_sampler = _is_iterable(dataset), sampler is not None or batch_sampler is not None
         self.num_workers = positive("num_workers", num_workers, least=0)
-        _refuse(not timeout >= 0, f"timeout must not be negative, but is {timeout}")
-        _refuse(
-            iterable and (bool(shuffle) or has_sampler), "an iterable dataset takes no shuffle or sampler"
-        )
-        _refuse(sampler is not None and bool(shuffle), "sampler conflicts with shuffle")
-        _refuse(
+        refuse(not timeout >= 0, f"timeout must not be negative, but is {timeout}")
+        refuse(iterable and (bool(shuffle) or has_sampler), "an iterable dataset takes no shuffle or sampler")
+        refuse(sampler is not None and bool(shuffle), "sampler conflicts with shuffle")
+        refuse(
             batch_sampler is not None
             and (batch_size != 1 or bool(shuffle) or sampler is not None or drop_last),
             "batch_sampler conflicts with batch_size, shuffle, sampler and drop_last",
         )
-        _refuse(batch_size is None and drop_last, "drop_last needs batches, but batch_size is None")
+        refuse(batch_size is None and drop_last, "drop_last needs batches, but batch_size is None")
         for name, given in [
             ("timeout", timeout),
             ("multiprocessing_context", multiprocessing_context),
             ("prefetch_factor", prefetch_factor is not None),
             ("persistent_workers", persistent_workers),
         ]:
-            _refuse(bool(given) and not num_workers, f"{name} needs num_workers > 0")
+            refuse(bool(given) and not num_workers, f"{name} needs num_workers > 0")
         if isinstance(multiprocessing_context, str):
             multiprocessing_context = multiprocessing.get_context(multiprocessing_context)
         if not isinstance(multiprocessing_context, BaseContext | None):
@@ -98,12 +93,12 @@ class DataLoader(Engine):
         if seed is None:  # ranks must agree on it
             seed = 0 if auto_distributed_partitioning else int(np.random.randint(2**53))
 
-        self.dataset, self.seed = dataset, positive("seed", seed, least=0)
+        self.dataset, self._seed = dataset, positive("seed", seed, least=0)
         self.batch_size = (
             None if batch_size is None or batch_sampler is not None else positive("batch_size", batch_size)
         )
         if sampler is None and not iterable:
-            sampler = Order(dataset, self.seed if shuffle else None)
+            sampler = Order(dataset, self._seed if shuffle else None)
         if self.batch_size is not None and not iterable:
             batch_sampler = Batches(sampler, self.batch_size, drop_last)
         self.sampler, self.batch_sampler, self.drop_last = sampler, batch_sampler, drop_last
@@ -115,8 +110,8 @@ class DataLoader(Engine):
             self.prefetch_factor = (
                 2 if prefetch_factor is None else positive("prefetch_factor", prefetch_factor)
             )
-        self._set_up(
-            iterable,
+        self._iterable = iterable
+        self._set_extras(
             bool(shuffle),
             has_sampler,
             early_preload,
@@ -124,23 +119,32 @@ class DataLoader(Engine):
             rebatched_worker_size,
             auto_distributed_partitioning,
         )
+        self._start_up()
+
+    @property
+    def seed(self) -> int | None:
+        """What fixes the shuffle and the workers' generators: given, drawn, or from a checkpoint."""
+        return self._seed
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FIXED and "_iterable" in vars(self):
+            raise ValueError(f"{name} cannot be changed once the DataLoader has been made")
+        super().__setattr__(name, value)
 
     def __iter__(self) -> Iterator[Any]:
         return self._iterate()
 
     def __len__(self) -> int:
         if not self._iterable:
-            return len(self._index_sampler_or_none())
+            return len(self._outer_sampler())
         return count_batches(len(self.dataset), self.batch_size or 1, self.drop_last)
 
     def state_dict(self) -> dict[str, Any]:
         """The loader's place in the data, as JSON-safe values, for `load_state_dict`."""
-        if self._iterable and not is_stateful(self.dataset):
-            raise TypeError(
-                f"{type(self.dataset).__name__} is iterable, so to be resumed it needs state_dict and"
-                " load_state_dict methods"
-            )
-        return super().state_dict()
+        progress = self._checkpoint()
+        if progress.bookmarks is None or (self._iterable and not is_stateful(self.dataset)):
+            raise TypeError(f"cannot save the loader's place: {lacks_state(self.dataset)}")
+        return progress.to_dict()
 
     def _cannot_resume(self, reason: str) -> None:
         raise ValueError(f"cannot resume: {reason}")
@@ -149,8 +153,7 @@ class DataLoader(Engine):
         self, open_it: Callable[[], Iterator[Any]], progress: Progress, anew: bool
     ) -> tuple[Any, Any]:
         # `drawn` keeps a resumed epoch from repeating the random numbers of its first batches.
-        rank = self.sampler.rank if isinstance(self.sampler, Order) else 0
-        return open_it(), (self.seed, progress.epoch, progress.drawn, rank)
+        return open_it(), (self._seed, progress.epoch, progress.drawn, own_rank())
 
     @staticmethod
     def _prepare_worker(job: Job, worker: int, seeds: Any) -> None:

@@ -1,30 +1,62 @@
 """Loading an epoch before it is asked for, and telling whether that was the right one."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
 
-from .checkpoint import epoch_of, restore_samplers
+from ..records.stream import RecordStream
 from .epoch import Epoch
+from .generators import restore_generators, save_generators
+from .options import Options
+from .wrappers import datasets_in, epoch_of, follows_epoch
 
 
-def epoch_keepers(holders: list[Any]) -> list[Any] | None:
-    """Those of a loader's samplers that `set_epoch` changes; None if one hides its epoch."""
-    keepers = [holder for holder in holders if hasattr(holder, "set_epoch")]
-    known = [keeper for keeper in keepers if epoch_of(keeper) is not None]
-    # An outer layer without an epoch of its own passes the call on.
-    return known if not keepers or epoch_of(keepers[-1]) is not None else None
+def _dataset_epochs(loader: Options) -> list[int | None]:
+    return [epoch_of(dataset) for dataset in datasets_in(loader.dataset) if follows_epoch(dataset)]
 
 
-class Preload:
-    """The samplers are set to the guessed epochs only while indices are drawn: the program never sees it."""
+def _sampler_epochs(loader: Options) -> list[int | None]:
+    return [epoch_of(sampler) for sampler in loader._samplers() if follows_epoch(sampler)]
 
-    def __init__(self, keepers: list[Any], step: int, dataset: Any, begin: Callable[[], Epoch]) -> None:
-        self._keepers, self._dataset = keepers, dataset
-        self._dataset_epoch = epoch_of(dataset)
-        self._guesses = self._after_drawing = [keeper.epoch + step for keeper in keepers]
-        with self._guessing():
-            self.epoch = begin()
+
+def _can_be_checked(loader: Options) -> bool:
+    # An outer sampler without an epoch of its own passes `set_epoch` on. A FIFO cannot be read twice.
+    hides_epoch = None in _dataset_epochs(loader) + _sampler_epochs(loader)[-1:]
+    return not hides_epoch and not isinstance(loader.dataset, RecordStream)
+
+
+class Preloader:
+    """Samplers are set to the guessed epochs only while indices are drawn: the program never sees it."""
+
+    def __init__(self) -> None:
+        self.epoch: Epoch | None = None
+        self._step = 1  # by how much the program advances the samplers between epochs
+        self._epochs_at_end: list[int | None] | None = None
+
+    def start_early(self, loader: Options, begin: Callable[[], Epoch]) -> None:
+        self._fill(loader, begin, 0, loader._window())
+
+    def follow(self, loader: Options, begin: Callable[[], Epoch], ending: Epoch) -> None:
+        """Gives the next epoch the room that the ending one no longer needs."""
+        self._epochs_at_end = _sampler_epochs(loader)
+        advances_itself = list(map(epoch_of, loader._samplers())) != ending.progress.sampler_epochs
+        room = loader._window() - len(ending.schedule.dealt)
+        self._fill(loader, begin, 0 if advances_itself else self._step, room)
+
+    def _fill(self, loader: Options, begin: Callable[[], Epoch], step: int, room: int) -> None:
+        if self.epoch is None and _can_be_checked(loader):
+            self._keepers = [s for s in loader._samplers() if follows_epoch(s) and epoch_of(s) is not None]
+            self._guesses = self._after_drawing = [keeper.epoch + step for keeper in self._keepers]
+            self._dataset_epochs = _dataset_epochs(loader)
+            # The guessed epoch may not exist; if it is asked for after all, the error comes again.
+            with suppress(Exception), self._guessing(loader):
+                self.epoch = begin()
+        if (
+            self.epoch is not None
+            and len(self.epoch.schedule.dealt) < room
+            and not self._was_reseeded(loader)
+        ):
+            with self._guessing(loader):
+                self.epoch.schedule.fill(room)
 
     def _set_epochs(self, epochs: list[int]) -> list[int]:
         before = [keeper.epoch for keeper in self._keepers]
@@ -34,27 +66,39 @@ class Preload:
         return before
 
     @contextmanager
-    def _guessing(self) -> Iterator[None]:
-        actual = self._set_epochs(self._after_drawing)
+    def _guessing(self, loader: Options) -> Iterator[None]:
+        actual = [keeper.epoch for keeper in self._keepers]
         try:
+            self._set_epochs(self._after_drawing)
             yield
         finally:
             self._after_drawing = self._set_epochs(actual)  # some advance by themselves
+            self._generators = save_generators(loader._holders())
 
-    def fill(self, window: int) -> None:
-        with self._guessing():
-            self.epoch.schedule.fill(window)
+    def _was_reseeded(self, loader: Options) -> bool:
+        return save_generators(loader._holders()) != self._generators
 
-    def dataset_changed(self) -> bool:
-        return epoch_of(self._dataset) != self._dataset_epoch
+    def generators(self, loader: Options) -> list[dict[str, str]]:
+        """As they would be without the preload."""
+        if self.epoch is None or self._was_reseeded(loader):
+            return save_generators(loader._holders())
+        return self.epoch.progress.generators
 
-    def was_right(self, number: int) -> bool:
-        epochs = [keeper.epoch for keeper in self._keepers]
-        return number == self.epoch.progress.epoch and epochs == self._guesses and not self.dataset_changed()
-
-    def adopt(self) -> Epoch:
-        self._set_epochs(self._after_drawing)
-        return self.epoch
-
-    def drop(self, holders: list[Any]) -> None:
-        restore_samplers(holders, self.epoch.progress.samplers, epochs=False)
+    def claim(self, loader: Options, number: int | None) -> Epoch | None:
+        """The preloaded epoch, if it is the right one. Either way it is no longer held."""
+        if self._epochs_at_end is not None:
+            self._step, self._epochs_at_end = int(_sampler_epochs(loader) != self._epochs_at_end), None
+        if self.epoch is None:
+            return None
+        is_right = (
+            number == self.epoch.progress.epoch
+            and [keeper.epoch for keeper in self._keepers] == self._guesses
+            and _dataset_epochs(loader) == self._dataset_epochs
+            and not self._was_reseeded(loader)
+        )
+        if is_right:
+            self._set_epochs(self._after_drawing)
+        else:
+            restore_generators(loader._holders(), self.generators(loader))
+        epoch, self.epoch = self.epoch, None
+        return epoch if is_right else None

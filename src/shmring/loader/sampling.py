@@ -12,14 +12,17 @@ _SHUFFLE_STREAM = 0  # tells the shuffle's seed from the workers'
 _LISTED_AT_ONCE = 1 << 14
 
 
-def rank_and_world_size() -> tuple[int, int]:
+def _rank_and_world_size() -> tuple[str, str]:
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    rank, size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-    if not 0 <= rank < size or (size > 1 and "RANK" not in os.environ):
-        raise ValueError(f"RANK={os.environ.get('RANK')} does not go with WORLD_SIZE={size}")
-    return rank, size
+        return str(distributed.get_rank()), str(distributed.get_world_size())
+    size = os.environ.get("WORLD_SIZE", "1")
+    return os.environ.get("RANK", "0" if size == "1" else "unset"), size
+
+
+def own_rank() -> int:
+    rank = _rank_and_world_size()[0]
+    return int(rank) if rank.isdecimal() else 0
 
 
 class Order:
@@ -47,16 +50,20 @@ class Order:
         return len(self._places(0))
 
     def __iter__(self) -> Iterator[int]:
+        return chain.from_iterable(self._runs())  # lazily: a pass that is opened but not used is no epoch
+
+    def _runs(self) -> Iterator[Iterable[int]]:
         places, epoch = self._places(self.rank), self.epoch
         self.epoch += 1
         if self.seed is None:
-            return iter(places)
+            yield places
+            return
         generator = np.random.default_rng(
             np.random.SeedSequence(self.seed, spawn_key=(_SHUFFLE_STREAM, epoch))
         )
         shard = generator.permutation(len(self.dataset))[places.start : places.stop : places.step]
-        starts = range(0, len(shard), _LISTED_AT_ONCE)
-        return chain.from_iterable(shard[start : start + _LISTED_AT_ONCE].tolist() for start in starts)
+        for start in range(0, len(shard), _LISTED_AT_ONCE):
+            yield shard[start : start + _LISTED_AT_ONCE].tolist()
 
 
 def in_batches(items: Iterator[Any], size: int, drop_last: bool) -> Iterator[list[Any]]:
@@ -109,15 +116,8 @@ def partition(
     dataset: Sized, seed: int | None, batch_size: int | None, drop_last: bool
 ) -> tuple[Order, Batches | None]:
     """This rank's sampler and batch sampler."""
-    order = Order(dataset, seed, *rank_and_world_size(), even=drop_last or batch_size in (None, 1))
+    rank, size = _rank_and_world_size()
+    if not (rank.isdecimal() and size.isdecimal() and int(rank) < int(size)):
+        raise ValueError(f"cannot partition: RANK={rank} does not go with WORLD_SIZE={size}")
+    order = Order(dataset, seed, int(rank), int(size), even=drop_last or batch_size in (None, 1))
     return order, None if batch_size is None else _ShardBatches(order, batch_size, drop_last)
-
-
-def layers_of(sampler: Iterable[Any] | None) -> list[Any]:
-    """A sampler and those that it wraps."""
-    layers: list[Any] = []
-    while sampler is not None and not any(sampler is layer for layer in layers):
-        layers.append(sampler)
-        wrapped = getattr(sampler, "batch_sampler", None)
-        sampler = getattr(sampler, "sampler", None) if wrapped is None else wrapped
-    return layers

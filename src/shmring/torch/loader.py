@@ -15,6 +15,7 @@ from ..loader.engine import Engine
 from ..loader.epoch import Finisher
 from ..loader.fetch import Job
 from ..loader.worker import become_worker
+from ..loader.wrappers import follows_epoch
 from ..records.stream import RecordStream
 from .collate import default_collate, use_shared_memory
 
@@ -87,9 +88,9 @@ class DataLoader(Engine, data.DataLoader[T_co]):
             pin_memory_device=pin_memory_device,
             in_order=in_order,
         )
-        self.seed = seed
-        self._set_up(
-            isinstance(dataset, data.IterableDataset),
+        vars(self).setdefault("seed", seed)  # a subclass may have its own
+        self._seed, self._iterable = seed, isinstance(dataset, data.IterableDataset)
+        self._set_extras(
             bool(shuffle),
             sampler is not None or batch_sampler is not None,
             early_preload,
@@ -97,8 +98,12 @@ class DataLoader(Engine, data.DataLoader[T_co]):
             rebatched_worker_size,
             auto_distributed_partitioning,
         )
+        self._start_up()
 
-    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+    def __iter__(self) -> Any:
+        return self._get_iterator()
+
+    def _get_iterator(self) -> Any:
         if not self.num_workers and self.timeout:
             raise AssertionError("timeout needs num_workers > 0")
         if self.num_workers and not self.prefetch_factor:
@@ -113,10 +118,11 @@ class DataLoader(Engine, data.DataLoader[T_co]):
         warnings.warn(f"the epoch starts again, as it would with torch's loader: {reason}", stacklevel=3)
 
     def _is_over(self, progress: Progress) -> bool:
-        # Trainers count batches and never ask for the one after the last.
-        with suppress(TypeError):
-            if not self._iterable and not progress.pending and progress.drawn == len(self):
-                return True
+        # Trainers count batches and never ask for the one after the last. They tell a sampler that has an
+        # epoch of the next one; for the others, this has to be assumed.
+        if not (self._iterable or progress.pending or any(map(follows_epoch, self._samplers()))):
+            with suppress(TypeError):  # it has no length
+                return not progress.started or progress.drawn == len(self)
         return not progress.started
 
     def _share_pipe_seed(self) -> int | None:
@@ -135,12 +141,16 @@ class DataLoader(Engine, data.DataLoader[T_co]):
         """Draws from the generator in torch's order. With workers, torch opens a sampler twice."""
         pipe_seed = self._share_pipe_seed()
         requests, base_seed = open_it(), None
-        if anew:
+        if progress.is_first or not self.persistent_workers:
             base_seed = torch.empty((), dtype=torch.int64).random_(generator=self.generator).item()
             if self.num_workers and not self._iterable:
                 requests = open_it()
             if self.num_workers and pipe_seed is not None:
                 self._share_pipe_seed()
+        elif anew:  # torch would still have its first workers, and draw nothing
+            base_seed = (
+                hash(((self.generator or torch.default_generator).initial_seed(), progress.epoch)) % 2**62
+            )
         ranks, rank = dataloader._get_distributed_settings()  # type: ignore[no-untyped-call]
         if _is_pipe(self.dataset) and not self.num_workers:
             graph_settings.apply_sharding(self.dataset, ranks, rank)
