@@ -70,7 +70,7 @@ static void (*const methods[METHODS])(char *, const char *const *, size_t, size_
 /* For copies within one power of two. A lap includes the time between copies, since a way of writing that
  * slows the reader shows only there. */
 struct contest {
-    int turn;           /* negative while resting; 0 before the first copy */
+    int turn; /* negative while resting; 0 before the first copy */
     unsigned holder, defences;
     double lap_start, lap_bytes, costs[2 * LAPS];
 };
@@ -89,7 +89,10 @@ static double median(const double *costs)
     return costs[2] < low ? low : costs[2] > high ? high : costs[2];
 }
 
-static unsigned challenger(const struct contest *contest) { return (contest->holder + 1 + contest->defences % 2) % METHODS; }
+static unsigned challenger(const struct contest *contest)
+{
+    return (contest->holder + 1 + contest->defences % 2) % METHODS;
+}
 
 /* A holder that keeps winning is challenged less and less often. */
 static void judge(struct contest *contest)
@@ -135,7 +138,8 @@ void shmring_gather(char *to, const char *const *pieces, size_t count, size_t si
         int shift = 63 - __builtin_clzll(total);
         struct contest *contest = &contests[shift];
         if (!contest->turn)
-            *contest = (struct contest){.turn = -SHORTEST_REST, .holder = shift < LIKELY_STREAMED_SHIFT ? PLAIN : STREAMING};
+            *contest =
+                (struct contest){.turn = -SHORTEST_REST, .holder = shift < LIKELY_STREAMED_SHIFT ? PLAIN : STREAMING};
         method = next_method(contest, total);
     }
     methods[method](to, pieces, count, size);

@@ -34,7 +34,10 @@ static uint64_t table_offset(struct shmring_queue *queue, uint64_t id)
 bool shmring_chunk_exists(struct shmring_queue *queue, uint64_t id) { return table_offset(queue, id) != 0; }
 
 /* Blocks that can hold huge pages start on one; no others waste file offsets on it. */
-static uint64_t blocks_alignment(uint64_t id) { return shmring_capacity(id) < SHMRING_HUGE_PAGE ? 1 : SHMRING_HUGE_PAGE; }
+static uint64_t blocks_alignment(uint64_t id)
+{
+    return shmring_capacity(id) < SHMRING_HUGE_PAGE ? 1 : SHMRING_HUGE_PAGE;
+}
 
 uint64_t shmring_blocks_offset(struct shmring_queue *queue, uint64_t id)
 {
@@ -114,8 +117,8 @@ static int add_chunk(struct shmring_queue *queue, uint64_t id)
     KILL_POINT("chunk_reserved");
     int error = commit(queue, offset, table_size(id));
     KILL_POINT("chunk_committed");
-    if (!error && !atomic_compare_exchange_strong_explicit(chunk_entry(queue, id), &none, offset,
-                                                           memory_order_acq_rel, memory_order_acquire)) /* CHUNK */
+    if (!error && !atomic_compare_exchange_strong_explicit(chunk_entry(queue, id), &none, offset, memory_order_acq_rel,
+                                                           memory_order_acquire)) /* CHUNK */
         shmring_segment_discard(queue->fd, offset, table_size(id));
     return error;
 }

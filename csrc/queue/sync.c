@@ -46,8 +46,8 @@ void shmring_event_wake(shmring_event *event)
     /* Adding one clears the flag and voids every ticket. Whoever wins the exchange makes the call.
      * Relaxed: sleepers check their condition again, with its own ordering. */
     uint32_t armed = RELAXED(*event);
-    if (armed & 1 && atomic_compare_exchange_strong_explicit(event, &armed, armed + 1, memory_order_relaxed,
-                                                             memory_order_relaxed)) {
+    if (armed & 1 &&
+        atomic_compare_exchange_strong_explicit(event, &armed, armed + 1, memory_order_relaxed, memory_order_relaxed)) {
         KILL_POINT("waking");
         syscall(SYS_futex, event, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
     }

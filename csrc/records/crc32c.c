@@ -64,8 +64,8 @@ static void fill_shift_table(struct shift_table *table, unsigned zero_bytes)
 
 static inline uint32_t shift(const struct shift_table *table, uint32_t state)
 {
-    return table->of_byte[0][state & 255] ^ table->of_byte[1][state >> 8 & 255] ^
-           table->of_byte[2][state >> 16 & 255] ^ table->of_byte[3][state >> 24];
+    return table->of_byte[0][state & 255] ^ table->of_byte[1][state >> 8 & 255] ^ table->of_byte[2][state >> 16 & 255] ^
+           table->of_byte[3][state >> 24];
 }
 
 static struct shift_table by_4_bytes, by_8_bytes;
@@ -74,8 +74,7 @@ static uint32_t extend_portable(uint32_t crc, const uint8_t *data, size_t size)
 {
     uint32_t state = ~crc;
     for (; size >= 8; data += 8, size -= 8)
-        state = shift(&by_8_bytes, state ^ shmring_load32(data)) ^
-                shift(&by_4_bytes, shmring_load32(data + 4));
+        state = shift(&by_8_bytes, state ^ shmring_load32(data)) ^ shift(&by_4_bytes, shmring_load32(data + 4));
     for (; size; data++, size--)
         state = state >> 8 ^ by_4_bytes.of_byte[3][(state ^ *data) & 255];
     return ~state;

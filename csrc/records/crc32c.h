@@ -20,9 +20,6 @@ extern size_t shmring_crc32c_method_count;
 extern shmring_crc32c_fn *shmring_crc32c;
 
 /* The form in which TFRecord stores a checksum. */
-static inline uint32_t shmring_crc32c_mask(uint32_t crc)
-{
-    return (crc >> 15 | crc << 17) + 0xA282EAD8u;
-}
+static inline uint32_t shmring_crc32c_mask(uint32_t crc) { return (crc >> 15 | crc << 17) + 0xA282EAD8u; }
 
 #endif

@@ -4,10 +4,7 @@
 
 #include <stdint.h>
 
-static inline uint16_t shmring_load16(const uint8_t *at)
-{
-    return (uint16_t)(at[0] | at[1] << 8);
-}
+static inline uint16_t shmring_load16(const uint8_t *at) { return (uint16_t)(at[0] | at[1] << 8); }
 
 static inline uint32_t shmring_load32(const uint8_t *at)
 {

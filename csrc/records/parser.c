@@ -21,22 +21,13 @@ enum {
 typedef enum shmring_parse_status status;
 
 /* Not for the caller: the step has changed, and the next one can run at once. */
-#define KEEP_GOING ((status)-1)
+#define KEEP_GOING ((status) - 1)
 
-static size_t smaller(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
+static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 
-static const uint8_t *unparsed(const struct shmring_parser *parser)
-{
-    return parser->buffer + parser->begin;
-}
+static const uint8_t *unparsed(const struct shmring_parser *parser) { return parser->buffer + parser->begin; }
 
-static size_t available(const struct shmring_parser *parser)
-{
-    return parser->end - parser->begin;
-}
+static size_t available(const struct shmring_parser *parser) { return parser->end - parser->begin; }
 
 static void start_record(struct shmring_parser *parser)
 {
@@ -125,10 +116,9 @@ static inline status accept_header(struct shmring_parser *parser, struct part pa
 {
     const uint8_t *payload = unparsed(parser) + part.header_size;
     size_t size = part.payload_size, framed_size = part.header_size + size + part.trailer_size;
-    bool is_whole =
-        part.is_first && part.is_last && size <= parser->limit && framed_size <= available(parser);
-    if (is_whole && (parser->format != SHMRING_TFRECORD ||
-                     checksum_matches(shmring_crc32c(0, payload, size), payload + size)))
+    bool is_whole = part.is_first && part.is_last && size <= parser->limit && framed_size <= available(parser);
+    if (is_whole &&
+        (parser->format != SHMRING_TFRECORD || checksum_matches(shmring_crc32c(0, payload, size), payload + size)))
         return return_in_place(parser, part.header_size, size, framed_size);
     return start_assembling(parser, part);
 }
@@ -203,10 +193,7 @@ static status parse_trailer(struct shmring_parser *parser)
 
 /* Text lines. */
 
-static size_t without_final_cr(const uint8_t *line, size_t size)
-{
-    return size - (size && line[size - 1] == '\r');
-}
+static size_t without_final_cr(const uint8_t *line, size_t size) { return size - (size && line[size - 1] == '\r'); }
 
 static status start_line(struct shmring_parser *parser)
 {
@@ -313,8 +300,8 @@ static status take_step(struct shmring_parser *parser)
     }
 }
 
-void shmring_parser_init(struct shmring_parser *parser, enum shmring_format format, size_t limit,
-                         uint8_t *buffer, size_t buffer_size)
+void shmring_parser_init(struct shmring_parser *parser, enum shmring_format format, size_t limit, uint8_t *buffer,
+                         size_t buffer_size)
 {
     *parser = (struct shmring_parser){.step = SHMRING_AT_START, .format = format, .limit = limit};
     parser->buffer = buffer;

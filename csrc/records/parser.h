@@ -69,8 +69,8 @@ struct shmring_parser {
 };
 
 /* `buffer_size` is at least SHMRING_MIN_BUFFER, and `limit` at most SIZE_MAX / 4. */
-void shmring_parser_init(struct shmring_parser *parser, enum shmring_format format, size_t limit,
-                         uint8_t *buffer, size_t buffer_size);
+void shmring_parser_init(struct shmring_parser *parser, enum shmring_format format, size_t limit, uint8_t *buffer,
+                         size_t buffer_size);
 
 enum shmring_parse_status shmring_parser_next(struct shmring_parser *parser);
 

@@ -360,14 +360,12 @@ cdef class Endpoint:
 
     def close(self):
         """End this object's use of the queue. Its messages, and the arrays that it returned, live on."""
-        handle = self.handle
-        if handle is not None and not handle.closed:
-            handle.closed = True
-            handle.users += 1
-            if handle.users > 1:
-                shmring_interrupt(handle.queue)
-                shmring_tidy_if_alone(handle.queue)
-            handle.leave()
+        if self.handle is not None:
+            self.handle.close()
+
+    def __dealloc__(self):
+        if self.handle is not None:
+            self.handle.close()
 
     def _reopen(self):
         """Undoes `close()` if arrays have kept the descriptors open."""

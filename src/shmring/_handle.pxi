@@ -37,6 +37,16 @@ cdef class Handle:
         if self.closed and not self.users:
             shmring_detach(self.queue)
 
+    cdef void close(self) noexcept:
+        if self.closed:
+            return
+        self.closed = True
+        if self.users:
+            shmring_interrupt(self.queue)
+            shmring_tidy_if_alone(self.queue)  # a kept array should hold only its own memory
+        else:
+            shmring_detach(self.queue)
+
     cdef inline void tidy(self) noexcept:
         if shmring_tidy_is_due(self.queue):
             with nogil:

@@ -10,7 +10,7 @@
 #include "crc32c.h"
 #include "parser.h"
 
-#define CHECK(condition)                                                                                     \
+#define CHECK(condition)                                                                                               \
     ((condition) ? (void)0 : (fprintf(stderr, "%s:%d: not %s\n", __FILE__, __LINE__, #condition), abort()))
 
 struct plan {
@@ -58,8 +58,8 @@ static struct outcome drive(struct plan plan, const uint8_t *data, size_t size)
         case SHMRING_RECORD:
         case SHMRING_ASSEMBLED:
             CHECK(parser.size <= plan.limit);
-            outcome.digest = add_to_digest(
-                outcome.digest, outcome.status == SHMRING_RECORD ? parser.record : parser.room, parser.size);
+            outcome.digest = add_to_digest(outcome.digest,
+                                           outcome.status == SHMRING_RECORD ? parser.record : parser.room, parser.size);
             outcome.records++;
             if (outcome.status == SHMRING_RECORD)
                 break;

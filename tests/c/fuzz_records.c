@@ -37,8 +37,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t input_size)
         return 0;
     size_t size = input_size - SETTINGS;
     uint8_t *data = memcpy(malloc(size), input + SETTINGS, size);
-    struct plan at_once = {input[FORMAT] % 4, input[LIMIT] < 128 ? input[LIMIT] : 1 << 19,
-                           SHMRING_MIN_BUFFER + size, size};
+    struct plan at_once = {input[FORMAT] % 4, input[LIMIT] < 128 ? input[LIMIT] : 1 << 19, SHMRING_MIN_BUFFER + size,
+                           size};
     struct plan in_pieces = {at_once.format, at_once.limit, SHMRING_MIN_BUFFER + input[BUFFER_SIZE],
                              1 + input[READ_SIZE]};
     if (at_once.format == SHMRING_TFRECORD && input[REPAIR] % 2)

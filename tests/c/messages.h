@@ -12,7 +12,7 @@
 #include "ring.h"
 #include "wait.h"
 
-#define CHECK(condition)                                                                                           \
+#define CHECK(condition)                                                                                               \
     ((condition) ? (void)0 : (fprintf(stderr, "%s:%d: failed: %s\n", __FILE__, __LINE__, #condition), abort()))
 
 static inline struct shmring_queue *new_queue(uint64_t maxsize)

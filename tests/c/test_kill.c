@@ -116,7 +116,8 @@ static void check_afterwards(struct shmring_queue *queue)
     for (; number != 1000; number = get_message(queue))
         CHECK(number == expected++);
     CHECK(expected == ledger->put || expected == ledger->put + 1);
-    CHECK(shmring_depth(queue) == 0 && shmring_read_stats(queue).leased_bytes == 0 && shmring_read_stats(queue).queued_bytes == 0);
+    CHECK(shmring_depth(queue) == 0 && shmring_read_stats(queue).leased_bytes == 0 &&
+          shmring_read_stats(queue).queued_bytes == 0);
     shmring_release_spare_memory(queue);
     CHECK(shmring_read_stats(queue).committed_bytes < 128 * 1024 + 12 * shmring_round_to_pages(1));
     CHECK(shmring_segment_open(name) == -ENOENT);

@@ -10,8 +10,12 @@
 #define TF_HEADER_OF_3 "\3\0\0\0\0\0\0\0\xb0\x99\x49\x0e"
 #define TF_ABC TF_HEADER_OF_3 "abc\x6e\x57\xf1\x21"
 #define IO_ABC MAGIC "\3\0\0\0abc\0"
-#define IO_FIRST MAGIC "\4\0\0\x20" "abcd"
-#define IO_LAST MAGIC "\1\0\0\x60" "e\0\0\0"
+#define IO_FIRST                                                                                                       \
+    MAGIC "\4\0\0\x20"                                                                                                 \
+          "abcd"
+#define IO_LAST                                                                                                        \
+    MAGIC "\1\0\0\x60"                                                                                                 \
+          "e\0\0\0"
 
 enum { LIMIT = 9 };
 
@@ -37,8 +41,8 @@ static void test_hardware_crc_equals_portable(void)
 }
 
 /* Checks the outcome at every read size, with the smallest buffer and with an ample one. */
-static void expect(enum shmring_format format, const uint8_t *data, size_t size, const char **records,
-                   uint64_t skipped, enum shmring_parse_status status, uint64_t offset)
+static void expect(enum shmring_format format, const uint8_t *data, size_t size, const char **records, uint64_t skipped,
+                   enum shmring_parse_status status, uint64_t offset)
 {
     struct outcome expected = {.status = status, .skipped = skipped, .offset = offset};
     for (; *records; records++, expected.records++)
@@ -79,7 +83,10 @@ static void test_recordio(void)
 static void test_text_lines(void)
 {
     enum shmring_format format = SHMRING_TEXT_LINE;
-    expect(format, BYTES("\xef\xbb\xbf" "a\r\n\nb"), RECORDS("a", "", "b"), 0, SHMRING_END, 8);
+    expect(format,
+           BYTES("\xef\xbb\xbf"
+                 "a\r\n\nb"),
+           RECORDS("a", "", "b"), 0, SHMRING_END, 8);
     expect(format, BYTES("\xef\xbb\xbf"), NO_RECORDS, 0, SHMRING_END, 3);
     expect(format, BYTES("\xef\xbb"), RECORDS("\xef\xbb"), 0, SHMRING_END, 2);
     expect(format, BYTES("123456789\r\n1234567890\n"), RECORDS("123456789"), 0, SHMRING_TOO_LONG, 11);

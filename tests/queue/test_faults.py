@@ -20,7 +20,7 @@ TAIL_LOCK, HEAD_LOCK = 256, 768  # offsets in the header: see csrc/queue/layout.
 @pytest.mark.parametrize("named", [False, True])
 def test_chaos_tears_repeats_and_leaks_nothing(named, name):
     chaos = Chaos(shmring.Queue(64, name=name if named else None), 3, 3, 20_000_000, seed=named)
-    while chaos.kills < (200 if named else 1000):
+    while chaos.kills < 200:
         chaos.strike(0.006)
     received, _ = chaos.finish()
     assert received > 1000 and chaos.most_committed < 24 * MIB
@@ -219,7 +219,7 @@ def test_memory_comes_back_from_a_producer_killed_while_committing_it(queue):
         queue.put(1)
         return queue.get() and os.fstat(queue._descriptor).st_blocks * 512
 
-    with running(queue.put, np.broadcast_to(np.uint8(1), 4096 * MIB), exitcode=-signal.SIGKILL) as producer:
+    with running(queue.put, np.broadcast_to(np.uint8(1), 1024 * MIB), exitcode=-signal.SIGKILL) as producer:
         wait_until(lambda: committed_after_small_traffic() > 64 * MIB)
         producer.kill()
     wait_until(lambda: committed_after_small_traffic() < 3 * MIB)

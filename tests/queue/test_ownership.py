@@ -240,11 +240,16 @@ def test_a_block_shrinks_when_messages_do(queue):
     wait_until(it_has_shrunk)
 
 
-def test_one_array_kept_after_close_holds_only_its_own_memory(name):
-    with shmring.Queue(name=name) as queue:
-        queue.put_many(np.ones(MIB) for _ in range(6))
-        queue.get()
-        kept = queue.get_many(5)
+@pytest.mark.parametrize("closed", [True, False])
+def test_an_array_that_outlives_its_queue_holds_only_its_own_memory(name, closed):
+    queue = shmring.Queue(name=name)
+    queue.put_many(np.ones(MIB) for _ in range(6))
+    queue.get()
+    kept = queue.get_many(5)
+    if closed:
+        queue.close()
+    else:
+        del queue
     run_to_end(kept.clear)
     del kept[1:]
     assert os.stat(f"/dev/shm/{name}").st_blocks * 512 < 9 * MIB and kept[0].all()
