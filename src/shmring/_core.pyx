@@ -1,4 +1,5 @@
-# cython: binding=False, auto_pickle=False, cdivision=True, embedsignature=True, embedsignature.format=clinic
+# cython: binding=False, auto_pickle=False, autotestdict=False, cdivision=True
+# cython: embedsignature=True, embedsignature.format=clinic
 """The calls of a queue that are too hot for a Python frame. It is one extension in several files, since
 a vendored extension cannot import a sibling; what it needs from Python modules arrives through `bind`."""
 

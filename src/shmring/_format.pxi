@@ -40,6 +40,7 @@ cdef uint8_t LONG_LENGTH = 255
 # By type number, as a pickle would restore them: `longlong` comes back as `int64`.
 cdef list PLAIN_DTYPES = [None] * (NPY_HALF + 1)
 cdef dict SCALAR_TYPE_NUMBERS = {}
+cdef str code
 for code in "?bBhHiIlLqQefdgFDG":
     PLAIN_DTYPES[np.dtype(code).num] = np.dtype(np.dtype(code).str)
     SCALAR_TYPE_NUMBERS[np.dtype(code).type] = np.dtype(code).num

@@ -1,4 +1,4 @@
-# cython: auto_pickle=False
+# cython: auto_pickle=False, autotestdict=False
 """Collation of regular data: exact built-in types and contiguous arrays that agree. Anything else, errors
 included, is the caller's business, so numpy's rules and torch's can share this."""
 
