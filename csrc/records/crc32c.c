@@ -89,12 +89,12 @@ CRC_INSTRUCTIONS static inline uint32_t step_serially(uint64_t state, const uint
     for (; size >= 8; data += 8, size -= 8)
         state = STEP64(state, shmring_load64(data));
     if (size & 4)
-        state = STEP32(state, shmring_load32(data));
+        state = STEP32((uint32_t)state, shmring_load32(data));
     if (size & 2)
-        state = STEP16(state, shmring_load16(data + (size & 4)));
+        state = STEP16((uint32_t)state, shmring_load16(data + (size & 4)));
     if (size & 1)
-        state = STEP8(state, data[size - 1]);
-    return state;
+        state = STEP8((uint32_t)state, data[size - 1]);
+    return (uint32_t)state;
 }
 
 /* The instruction takes three cycles but can start on every one, so keep three lanes in flight:
@@ -109,7 +109,7 @@ CRC_INSTRUCTIONS static inline void step_lanes(uint64_t lanes[LANES], const uint
 static inline uint32_t join_lanes(uint32_t state, const uint64_t lanes[LANES])
 {
     for (int i = 0; i < LANES; i++)
-        state = shift(&by_lane, state) ^ lanes[i];
+        state = shift(&by_lane, state) ^ (uint32_t)lanes[i];
     return state;
 }
 

@@ -205,7 +205,7 @@ static status start_line(struct shmring_parser *parser)
         parser->step = SHMRING_IN_LINE;
         return KEEP_GOING;
     }
-    size_t length = newline - line, size = without_final_cr(line, length);
+    size_t length = (size_t)(newline - line), size = without_final_cr(line, length);
     return size > parser->limit ? SHMRING_TOO_LONG : return_in_place(parser, 0, size, length + 1);
 }
 
