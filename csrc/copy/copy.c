@@ -24,8 +24,8 @@ static void gather_plain(char *to, const char *const *pieces, size_t count, size
 #define LIKELY_STREAMED_SHIFT 24 /* 16 MiB: the first guess, before any timing */
 
 /* A contest, counted in copies: a rest, the holder's laps, time for the queue to settle, the challenger's laps. */
-#define SHORTEST_REST 48
-#define MOST_DOUBLINGS 6
+#define SHORT_REST 48
+#define LONG_REST 2048
 #define LAP 4
 #define LAPS 3
 #define SETTLING 12
@@ -94,7 +94,7 @@ static unsigned challenger(const struct contest *contest)
     return (contest->holder + 1 + contest->defences % 2) % METHODS;
 }
 
-/* A holder that keeps winning is challenged less and less often. */
+/* A lost challenge leaves a backlog that slows what follows, so a holder that has beaten both others rests long. */
 static void judge(struct contest *contest)
 {
     if (median(contest->costs + LAPS) < 0.93 * median(contest->costs)) {
@@ -103,8 +103,7 @@ static void judge(struct contest *contest)
     } else {
         contest->defences++;
     }
-    unsigned doublings = contest->defences < 2 ? 0 : contest->defences + 1;
-    contest->turn = -(SHORTEST_REST << (doublings < MOST_DOUBLINGS ? doublings : MOST_DOUBLINGS));
+    contest->turn = contest->defences < METHODS - 1 ? -SHORT_REST : -LONG_REST;
 }
 
 static unsigned next_method(struct contest *contest, size_t bytes)
@@ -139,7 +138,7 @@ void shmring_gather(char *to, const char *const *pieces, size_t count, size_t si
         struct contest *contest = &contests[shift];
         if (!contest->turn)
             *contest =
-                (struct contest){.turn = -SHORTEST_REST, .holder = shift < LIKELY_STREAMED_SHIFT ? PLAIN : STREAMING};
+                (struct contest){.turn = -SHORT_REST, .holder = shift < LIKELY_STREAMED_SHIFT ? PLAIN : STREAMING};
         method = next_method(contest, total);
     }
     methods[method](to, pieces, count, size);
