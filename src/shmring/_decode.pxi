@@ -159,7 +159,7 @@ cdef class Decoder:
             value = rebuild_tensor(array, self.read())
         elif tag == PICKLE:
             pickled, arrays = self.read()
-            value = loads(pickled, buffers=arrays)
+            value = loads(pickled, buffers=arrays) if arrays else loads(pickled)
         else:
             value = <object>(<PyObject **>self.seen.data)[self.read_length()]
         if remembered:
