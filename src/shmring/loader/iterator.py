@@ -48,14 +48,14 @@ class BatchIterator:
                 epoch.schedule.crew.stop()
             self._release()
             raise StopIteration
+        if task.outcome != FAILED:
+            return task.value if self._finisher is None else self._finisher.result(task)
         try:
-            if task.outcome != FAILED:
-                return task.value if self._finisher is None else self._finisher.result(task)
             if isinstance(task.value, StopIteration):  # it must not pass for the end of the epoch
                 raise RuntimeError("loading a batch raised StopIteration") from task.value
             raise task.value
         finally:
-            task.value = task.value if task.outcome != FAILED else None  # no cycle through the traceback
+            task.value = None  # no cycle through the traceback
 
     def _start_or_stop(self) -> Epoch:
         if self._interrupted:
