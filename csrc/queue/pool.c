@@ -112,7 +112,7 @@ static int commit(struct shmring_queue *queue, uint64_t offset, uint64_t size)
 
 static int add_chunk(struct shmring_queue *queue, uint64_t id)
 {
-    uint64_t size = table_size(id) + (blocks_alignment(id) & SHMRING_HUGE_PAGE) + shmring_chunk_span(id);
+    uint64_t size = table_size(id) + shmring_round_to_pages(blocks_alignment(id) - 1) + shmring_chunk_span(id);
     uint64_t offset = ADD_RELAXED(queue->header->reserved, size), none = 0; /* only uniqueness matters */
     KILL_POINT("chunk_reserved");
     int error = commit(queue, offset, table_size(id));

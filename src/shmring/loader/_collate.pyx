@@ -56,6 +56,7 @@ cdef ExchangeInterface *exchange
 cdef dict SCALAR_DTYPES = {
     kind: np.dtype(kind) for kind in [bool, int, float, *[np.dtype(code).type for code in "?bBhHiIlLefdFD"]]
 }
+COMPILED_TYPES = dict, list, tuple, *SCALAR_DTYPES  # and arrays
 
 
 def collate_into(empty):
@@ -141,10 +142,10 @@ cdef bint is_like(ExportedTensor *tensor, ExportedTensor *first, cnp.ndarray bat
     return tensor.code == first.code and tensor.bits == first.bits and tensor.lanes == 1
 
 
-cdef stack_tensors(tuple column, ExchangeInterface *interface):
+cdef stack_tensors(tuple column):
     cdef ExportedTensor first, tensor
     cdef size_t at, size, count = len(column)
-    if interface.export(<PyObject *>column[0], &first):
+    if exchange.export(<PyObject *>column[0], &first):
         PyErr_Clear()
         return None
     dtype = EXPORTED_DTYPES.get((first.code, first.bits))
@@ -160,7 +161,7 @@ cdef stack_tensors(tuple column, ExchangeInterface *interface):
     cdef const char **pieces = new_pieces(count)
     try:
         for at in range(count):
-            if interface.export(<PyObject *>column[at], &tensor) or not is_like(&tensor, &first, batch):
+            if exchange.export(<PyObject *>column[at], &tensor) or not is_like(&tensor, &first, batch):
                 PyErr_Clear()
                 return None
             pieces[at] = tensor.data + tensor.byte_offset
@@ -201,7 +202,7 @@ cdef stack_uniform(tuple column, kind):
     if kind is cnp.ndarray:
         return stack_arrays(column)
     if kind is tensor_type:
-        return stack_tensors(column, exchange)
+        return stack_tensors(column)
     dtype = SCALAR_DTYPES.get(kind)
     return None if dtype is None else stack_numbers(column, kind, dtype)
 

@@ -11,8 +11,9 @@ from typing import Any
 from ..queue import Queue
 from .checkpoint import OtherIndices, Progress
 from .crews import Crew, InlineCrew, WorkerCrew
-from .epoch import Epoch, Finisher, RebatchedEpoch, RebatchedStreamEpoch, tasks_for
+from .epoch import Epoch, RebatchedEpoch, RebatchedStreamEpoch, tasks_for
 from .fetch import Bookmark, Job, bookmark, is_stateful
+from .finisher import Finisher
 from .generators import globals_as, restore_generators, save_globals
 from .iterator import BatchIterator
 from .options import Options, positive

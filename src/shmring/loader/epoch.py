@@ -1,8 +1,7 @@
 """One pass over a dataset: from a schedule's tasks to batches, keeping its progress true."""
 
 import pickle
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .checkpoint import Progress
@@ -69,9 +68,8 @@ class RebatchedEpoch(Epoch):
             if task.ends_batch:
                 pieces, self._pieces = self._pieces, []
                 self._note_delivered(task)
-                return next((piece for piece, _ in pieces if piece.outcome == FAILED), None) or _joined(
-                    pieces
-                )
+                failures = [piece for piece, _ in pieces if piece.outcome == FAILED]
+                return failures[0] if failures else _joined(pieces)
         return None
 
 
@@ -105,20 +103,3 @@ class RebatchedStreamEpoch(Epoch):
                 self.progress.bookmarks[task.worker]["skip"] += rows.stop - rows.start
                 self.progress.next_worker = task.worker
         return _joined(pieces)
-
-
-class Finisher:
-    """Applies a slow last step, such as pinning, on a thread, to batches that have arrived early."""
-
-    def __init__(self, finish: Callable[[Any], Any], thread: Executor) -> None:
-        self._finish, self.thread = finish, thread
-        self._started: dict[Task, Future[Any]] = {}
-
-    def look_ahead(self, schedule: Schedule) -> None:
-        for task in schedule.dealt:
-            if task.outcome == BATCH and task not in self._started:
-                self._started[task] = self.thread.submit(self._finish, task.value)
-                task.value = None
-
-    def result(self, task: Task) -> Any:
-        return self._started.pop(task).result() if task in self._started else self._finish(task.value)

@@ -3,9 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 from .crews import Task
-from .epoch import Epoch, Finisher
+from .epoch import Epoch
 from .errors import WorkerDied
 from .fetch import FAILED
+from .finisher import Finisher
 from .ordering import TimedOut
 
 if TYPE_CHECKING:

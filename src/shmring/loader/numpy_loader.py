@@ -69,11 +69,10 @@ class DataLoader(Engine):
         iterable, has_sampler = _is_iterable(dataset), sampler is not None or batch_sampler is not None
         self.num_workers = positive("num_workers", num_workers, least=0)
         refuse(not timeout >= 0, f"timeout must not be negative, but is {timeout}")
-        refuse(iterable and (bool(shuffle) or has_sampler), "an iterable dataset takes no shuffle or sampler")
-        refuse(sampler is not None and bool(shuffle), "sampler conflicts with shuffle")
+        refuse(iterable and (shuffle or has_sampler), "an iterable dataset takes no shuffle or sampler")
+        refuse(sampler is not None and shuffle, "sampler conflicts with shuffle")
         refuse(
-            batch_sampler is not None
-            and (batch_size != 1 or bool(shuffle) or sampler is not None or drop_last),
+            batch_sampler is not None and (batch_size != 1 or shuffle or sampler is not None or drop_last),
             "batch_sampler conflicts with batch_size, shuffle, sampler and drop_last",
         )
         refuse(batch_size is None and drop_last, "drop_last needs batches, but batch_size is None")
@@ -83,7 +82,7 @@ class DataLoader(Engine):
             ("prefetch_factor", prefetch_factor is not None),
             ("persistent_workers", persistent_workers),
         ]:
-            refuse(bool(given) and not num_workers, f"{name} needs num_workers > 0")
+            refuse(given and not num_workers, f"{name} needs num_workers > 0")
         if isinstance(multiprocessing_context, str):
             multiprocessing_context = multiprocessing.get_context(multiprocessing_context)
         if not isinstance(multiprocessing_context, BaseContext | None):

@@ -8,7 +8,7 @@ import torch
 from torch.utils.data._utils import collate as theirs
 
 from .._tensors import carrier_of, rebuild
-from ..loader._collate import Collator, empty_batch, stack, stack_like_arrays
+from ..loader._collate import COMPILED_TYPES, Collator, empty_batch, stack, stack_like_arrays
 
 stack_like_arrays(torch.Tensor)
 
@@ -44,7 +44,6 @@ _COMPILED_RULES: dict[Any, tuple[Any, ...]] = {
     float: (theirs.collate_float_fn,),
     int: (theirs.collate_int_fn,),
 }
-_COMPILED_TYPES = dict, list, tuple, bool, *(np.dtype(code).type for code in "?bBhHiIlLefdFD")
 
 
 def use_shared_memory() -> None:
@@ -64,7 +63,7 @@ _checked_rules: dict[Any, Any] = {}
 def _compiled_rules_hold(rules: dict[Any, Any]) -> bool:
     """Whether the program has left alone the rules for the types that the compiled collator knows."""
     return all(rules.get(kind) in allowed for kind, allowed in _COMPILED_RULES.items()) and not any(
-        issubclass(known, kind) for kind in rules.keys() - _COMPILED_RULES.keys() for known in _COMPILED_TYPES
+        issubclass(known, kind) for kind in rules.keys() - _COMPILED_RULES.keys() for known in COMPILED_TYPES
     )
 
 

@@ -12,8 +12,8 @@ from torch.utils.data import _utils, dataloader, graph_settings
 
 from ..loader.checkpoint import Progress
 from ..loader.engine import Engine
-from ..loader.epoch import Finisher
 from ..loader.fetch import Job
+from ..loader.finisher import Finisher
 from ..loader.worker import become_worker
 from ..loader.wrappers import follows_epoch
 from ..records.stream import RecordStream
