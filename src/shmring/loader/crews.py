@@ -1,5 +1,6 @@
 """Who carries out tasks: worker processes, or the consumer itself."""
 
+import os
 import reprlib
 from collections import deque
 from collections.abc import Callable
@@ -65,23 +66,23 @@ def _dismiss(requests: list[Queue[Any]]) -> None:
         queue.shutdown(immediate=True)
 
 
-def _clean(requests: list[Queue[Any]], replies: Queue[Any], idle_queues: list[Queue[Any]]) -> None:
+def _clean(requests: list[Queue[Any]], replies: Queue[Any], idle_queues: dict[int, Queue[Any]]) -> None:
     while not replies.empty():
         with suppress(Exception):
             replies.get_nowait()
     for queue in *requests, replies:
         queue.close()
-    idle_queues[:] = [replies]
+    idle_queues[os.getpid()] = replies
 
 
 class WorkerCrew:
     """`idle_queues` passes the reply queue from crew to crew while kept batches hold it open anyway, so that
     keeping a batch from every epoch does not cost descriptors."""
 
-    def __init__(self, job: Job, context: Any, idle_queues: list[Queue[Any]]) -> None:
+    def __init__(self, job: Job, context: Any, idle_queues: dict[int, Queue[Any]]) -> None:
         self.job, self.size = job, job.num_workers
         self._requests: list[Queue[Any]] = [Queue() for _ in range(self.size)]
-        idle = idle_queues.pop() if idle_queues else None
+        idle = idle_queues.pop(os.getpid(), None)  # one inherited through a fork is shared with others
         self._replies: Queue[Any] = idle if idle is not None and idle._reopen() else Queue()
         self._in_hand: list[deque[Task]] = [deque() for _ in range(self.size)]
         self._next_check = 0.0

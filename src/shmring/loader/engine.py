@@ -49,7 +49,7 @@ class Engine(Options):
         self._rewind: tuple[int, Any] | None = None  # see `_fresh_bookmarks`
         self._kept_crew: Crew | None = None
         self._preloader = Preloader()
-        self._idle_queues: list[Queue[Any]] = []
+        self._idle_queues: dict[int, Queue[Any]] = {}
         self._latest_iterator: weakref.ref[BatchIterator] | None = None
         if self.early_preload:
             self._preloader.start_early(self, self._begin_ahead)
@@ -59,7 +59,7 @@ class Engine(Options):
         processes: dict[str, Any] = {
             "_kept_crew": None,
             "_preloader": Preloader(),
-            "_idle_queues": [],
+            "_idle_queues": {},
             "_latest_iterator": None,
         }
         return vars(self) | processes

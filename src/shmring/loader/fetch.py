@@ -5,7 +5,7 @@ import pickle
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import repeat
 from typing import Any
 
 # A reply is (outcome, value, stream position). Plain values, so that it needs no pickling.
@@ -79,13 +79,13 @@ class _StreamFetcher:
         if place["state"] is not None and not place["ended"]:  # it might take effect an epoch late
             job.dataset.load_state_dict(place["state"])
         self.samples: Iterator[Any] = iter(() if place["ended"] else job.dataset)
-        deque(islice(self.samples, place["skip"]), maxlen=0)
+        deque(map(next, repeat(self.samples, place["skip"])), maxlen=0)
         self.skipped: int = place["skip"]
 
     def __call__(self, wanted: int) -> Reply:
         job = self.job
         wanted, self.skipped = wanted - self.skipped % wanted, 0
-        samples = list(islice(self.samples, wanted))
+        samples = list(map(next, repeat(self.samples, wanted)))  # islice would call iter() again
         ended = len(samples) < wanted
         if ended:
             self.samples = iter(())
