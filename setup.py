@@ -33,7 +33,7 @@ setup(
     ext_modules=cythonize(
         [
             extension("_core", "queue", "copy"),
-            extension("loader._collate", "copy"),
+            extension("loader.collate._collate", "copy"),
             extension("records._framing", "records"),
         ],
         build_dir="build/cython",

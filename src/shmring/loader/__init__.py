@@ -1,7 +1,7 @@
 """Worker pipelines on the queue."""
 
+from ..workers.errors import WorkerDied
 from .collate import default_collate
-from .errors import WorkerDied
 from .merge import multiprocess_reader
 from .numpy_loader import DataLoader
 from .worker import get_worker_info

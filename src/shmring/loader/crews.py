@@ -11,9 +11,9 @@ from time import monotonic
 from typing import Any
 
 from ..queue import Queue
-from .errors import WorkerDied, unpack
+from ..workers.errors import WorkerDied, unpack
+from ..workers.processes import CHECK_INTERVAL, Children
 from .fetch import FAILED, Bookmark, Job, Reply
-from .processes import CHECK_INTERVAL, Children
 from .worker import FETCH, START, serve
 
 _brief = reprlib.Repr()

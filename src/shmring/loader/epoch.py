@@ -4,11 +4,11 @@ import pickle
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .checkpoint import Progress
+from .collate import join
 from .crews import Task
 from .fetch import BATCH, FAILED, bookmark
-from .ordering import Schedule
-from .rebatch import join
+from .resume.checkpoint import Progress
+from .scheduler import Schedule
 
 
 def tasks_for(batches: Iterable[tuple[int, Any]], piece_size: int | None) -> Iterator[Task]:

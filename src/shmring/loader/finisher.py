@@ -6,7 +6,7 @@ from typing import Any
 
 from .crews import Task
 from .fetch import BATCH
-from .ordering import Schedule
+from .scheduler import Schedule
 
 
 class Finisher:

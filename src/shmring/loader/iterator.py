@@ -2,15 +2,15 @@
 
 from typing import TYPE_CHECKING, Any
 
+from ..workers.errors import WorkerDied
 from .crews import Task
 from .epoch import Epoch
-from .errors import WorkerDied
 from .fetch import FAILED
 from .finisher import Finisher
-from .ordering import TimedOut
+from .scheduler import TimedOut
 
 if TYPE_CHECKING:
-    from .engine import Engine
+    from .pipeline import Engine
 
 
 class BatchIterator:

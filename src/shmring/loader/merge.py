@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 from .._errors import ShutDown
 from ..queue import Queue
-from .errors import Packed, WorkerDied, pack, unpack
-from .processes import CHECK_INTERVAL, Children
+from ..workers.errors import Packed, WorkerDied, pack, unpack
+from ..workers.processes import CHECK_INTERVAL, Children
 
 T = TypeVar("T")
 

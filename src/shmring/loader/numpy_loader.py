@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from .checkpoint import Progress, lacks_state
 from .collate import default_collate
-from .engine import Engine
+from .config import positive, refuse
 from .fetch import Job, is_stateful
-from .options import positive, refuse
-from .sampling import Batches, Order, count_batches, own_rank
+from .pipeline import Engine
+from .resume.checkpoint import Progress, lacks_state
+from .sources.sampling import Batches, Order, count_batches, own_rank
 from .worker import become_worker
 
 _WORKER_STREAM = 1  # tells the workers' seeds from the shuffle's

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from ..records.stream import RecordStream
+from .config import Options
 from .epoch import Epoch
-from .generators import restore_generators, save_generators
-from .options import Options
+from .resume.generators import restore_generators, save_generators
 from .wrappers import datasets_in, epoch_of, follows_epoch
 
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..queue import Queue
-from ._collate import collate_into
-from .errors import pack
+from ..workers.errors import pack
+from .collate import collate_into
 from .fetch import EXHAUSTED, FAILED, Bookmark, Job, Reply
 
 # A worker is sent (START, (seeds, whether to call worker_init_fn, bookmark)) or (FETCH, request). It

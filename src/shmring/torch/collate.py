@@ -8,7 +8,7 @@ import torch
 from torch.utils.data._utils import collate as theirs
 
 from .._tensors import carrier_of, rebuild
-from ..loader._collate import COMPILED_TYPES, Collator, empty_batch, stack, stack_like_arrays
+from ..loader.collate import COMPILED_TYPES, Collator, empty_batch, stack, stack_like_arrays
 
 stack_like_arrays(torch.Tensor)
 

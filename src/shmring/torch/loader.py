@@ -10,10 +10,10 @@ import torch
 import torch.utils.data as data
 from torch.utils.data import _utils, dataloader, graph_settings
 
-from ..loader.checkpoint import Progress
-from ..loader.engine import Engine
 from ..loader.fetch import Job
 from ..loader.finisher import Finisher
+from ..loader.pipeline import Engine
+from ..loader.resume.checkpoint import Progress
 from ..loader.worker import become_worker
 from ..loader.wrappers import follows_epoch
 from ..records.stream import RecordStream

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from .fetch import Bookmark, is_stateful
-from .wrappers import epoch_of, follows_epoch
+from ..fetch import Bookmark, is_stateful
+from ..wrappers import epoch_of, follows_epoch
 
 VERSION = 1
 _DIGEST_MODULUS = 2**53 - 111  # a prime that any JSON reader holds exactly

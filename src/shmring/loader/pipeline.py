@@ -9,17 +9,17 @@ from itertools import chain
 from typing import Any
 
 from ..queue import Queue
-from .checkpoint import OtherIndices, Progress
+from .config import Options, positive
 from .crews import Crew, InlineCrew, WorkerCrew
 from .epoch import Epoch, RebatchedEpoch, RebatchedStreamEpoch, tasks_for
 from .fetch import Bookmark, Job, bookmark, is_stateful
 from .finisher import Finisher
-from .generators import globals_as, restore_generators, save_globals
 from .iterator import BatchIterator
-from .options import Options, positive
-from .ordering import Schedule
 from .preload import Preloader
-from .sampling import Order, own_rank
+from .resume.checkpoint import OtherIndices, Progress
+from .resume.generators import globals_as, restore_generators, save_globals
+from .scheduler import Schedule
+from .sources.sampling import Order, own_rank
 from .wrappers import datasets_in, epoch_of, follows_epoch
 
 

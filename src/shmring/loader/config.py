@@ -7,7 +7,7 @@ from typing import Any
 
 from ..records.stream import RecordStream
 from .fetch import Job, RecordDecoder
-from .sampling import in_batches, partition
+from .sources.sampling import in_batches, partition
 from .wrappers import datasets_in, samplers_in
 
 
