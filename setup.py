@@ -34,6 +34,7 @@ setup(
         [
             extension("_core", "queue", "copy"),
             extension("loader.collate._collate", "copy"),
+            extension("loader.resume._inspect"),
             extension("records._framing", "records"),
         ],
         build_dir="build/cython",

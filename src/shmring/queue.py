@@ -194,3 +194,9 @@ class JoinableQueue(Queue[T]):
     def join(self) -> None:
         """Wait until every message that was put has been dealt with."""
         self._wait_until_finished()
+
+
+# For the worker pool, and not for users.
+emplace_labelled = _core.Endpoint._emplace_labelled
+reopen = _core.Endpoint._reopen
+allocate = _core.Endpoint._draft

@@ -1,14 +1,14 @@
-"""A loader's options, and what follows from them alone."""
+"""A loader's options, and the part of a loader that differs between numpy and torch."""
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import repeat
+import multiprocessing
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing.context import BaseContext
 from operator import index
-from typing import Any
+from typing import Any, Protocol
 
 from ..records.stream import RecordStream
-from .fetch import Job, RecordDecoder
-from .sources.sampling import in_batches, partition
-from .wrappers import datasets_in, samplers_in
+from .resume.checkpoint import Seeds
 
 
 def positive(name: str, value: Any, least: int = 1) -> int:
@@ -22,93 +22,123 @@ def refuse(conflict: object, message: str) -> None:
         raise ValueError(message)
 
 
-class Options:
-    """A face checks and sets those that torch has."""
+def as_context(context: str | BaseContext | None) -> BaseContext | None:
+    if not isinstance(context, str | BaseContext | None):
+        raise TypeError(f"multiprocessing_context must be a context or its name, not {context!r}")
+    return multiprocessing.get_context(context) if isinstance(context, str) else context
 
+
+class Pinner(Protocol):
+    """Moves batches to pinned memory."""
+
+    def start(self, batch: Any) -> Callable[[], Any]:
+        """Returns a function that waits for the pinned batch."""
+
+    def close(self) -> None: ...
+
+
+class Framework(Protocol):
+    """Seeds, worker set-up, collation and pinning: numpy's or torch's. It has no state."""
+
+    batch_sampler_type: type  # which does nothing but group its `sampler`'s keys
+    uses_global_generator: bool  # whether seeds come from torch's, unless the loader has a generator
+
+    def is_iterable(self, dataset: Any) -> bool: ...
+
+    def collator(self, collate_fn: Any) -> Callable[[Any], Any]: ...
+
+    def fresh_seeds(self, seed: int | None, epoch: int, rank: int, ranks: int) -> Seeds:
+        """An epoch's seeds, before anything is drawn."""
+
+    def open_sampler(
+        self, config: "LoaderConfig", open_it: Callable[[], None], seeds: Seeds, workers_are_new: bool
+    ) -> Seeds:
+        """Calls `open_it`, and returns `seeds` with whatever it has drawn."""
+
+    def prepare_worker(self, dataset: Any, worker: int, num_workers: int, seeds: Seeds) -> None:
+        """Runs before each pass: in each worker, or in the consumer if `num_workers` is 0."""
+
+    def pinner(self, config: "LoaderConfig") -> Pinner | None: ...
+
+    def cannot_save(self, reason: str) -> None:
+        """Raises, or lets the checkpoint do without the state that failed."""
+
+    def cannot_resume(self, reason: str, outcome: str) -> None:
+        """Raises, or lets the loader go on to the `outcome`."""
+
+
+@dataclass(frozen=True)
+class Extras:
+    """The options that torch's loader does not have. They cannot change."""
+
+    seed: int | None = None
+    early_preload: bool = False
+    load_indefinitely: bool = False
+    rebatched_worker_size: int | None = None
+    auto_distributed_partitioning: bool = False
+
+
+@dataclass(frozen=True)
+class LoaderConfig:
+    """The options of one pass. As in torch, a program may change some of them between passes."""
+
+    framework: Framework
     dataset: Any
+    is_iterable: bool
+    sampler: Any  # the batch sampler, if there is one
+    is_batched: bool
     batch_size: int | None
-    sampler: Any
-    batch_sampler: Any
-    num_workers: int
-    collate_fn: Any
     drop_last: bool
+    num_workers: int
+    window: int  # how many tasks are in flight
+    piece_size: int | None
+    collate_fn: Callable[[Any], Any]
+    worker_init_fn: Callable[[int], None] | None
+    context: BaseContext | None
     timeout: float
-    worker_init_fn: Any
-    multiprocessing_context: Any
-    prefetch_factor: int | None
     persistent_workers: bool
     in_order: bool
-    _seed: int | None
-    _iterable: bool
-    _prepare_worker: Callable[[Job, int, Any], None]
+    load_indefinitely: bool
+    generator: Any
+    pin_memory: bool
 
-    def _set_extras(
-        self,
-        shuffle: bool,
-        has_sampler: bool,
-        early_preload: bool,
-        load_indefinitely: bool,
-        rebatched_worker_size: int | None,
-        auto_distributed_partitioning: bool,
-    ) -> None:
-        self.early_preload, self.load_indefinitely = early_preload, load_indefinitely
-        self.rebatched_worker_size = rebatched_worker_size
-        self.auto_distributed_partitioning = auto_distributed_partitioning
-        preloads = early_preload or load_indefinitely
-        refuse(preloads and not self.num_workers, "early_preload and load_indefinitely need num_workers > 0")
-        if rebatched_worker_size is not None:
-            positive("rebatched_worker_size", rebatched_worker_size)
-            refuse(not self._is_batched(), "rebatched_worker_size needs batches, but batch_size is None")
-        if auto_distributed_partitioning:
-            refuse(
-                self._iterable or has_sampler,
-                "auto_distributed_partitioning needs a map-style dataset and no sampler of yours",
-            )
-            seed = (self._seed or 0) if shuffle else None
-            samplers = partition(self.dataset, seed, self.batch_size, self.drop_last)
-            vars(self).update(zip(("sampler", "batch_sampler"), samplers, strict=True))  # torch guards these
+    @classmethod
+    def of(cls, loader: Any, framework: Framework, extras: Extras, **overrides: Any) -> "LoaderConfig":
+        """Reads the attributes that torch's loader has, so `loader` may be a stock one."""
+        is_batched = loader.batch_size is not None or loader.batch_sampler is not None
+        piece_size = extras.rebatched_worker_size if is_batched and loader.num_workers else None
+        options = {
+            "is_iterable": framework.is_iterable(loader.dataset),
+            "sampler": loader.sampler if loader.batch_sampler is None else loader.batch_sampler,
+            "is_batched": is_batched,
+            "window": loader.num_workers * (loader.prefetch_factor or 0),
+            "piece_size": piece_size and index(piece_size),
+            "collate_fn": framework.collator(loader.collate_fn),
+            "context": as_context(loader.multiprocessing_context),
+            "in_order": getattr(loader, "in_order", True) or piece_size is not None,
+            "load_indefinitely": extras.load_indefinitely and loader.num_workers > 0,
+            "generator": None,
+            "pin_memory": False,
+        }
+        for name in _SAME_NAMES:
+            options[name] = getattr(loader, name)
+        return cls(framework, **(options | overrides))
 
-    def _is_batched(self) -> bool:
-        return self.batch_size is not None or self.batch_sampler is not None
+    @property
+    def is_records(self) -> bool:
+        return isinstance(self.dataset, RecordStream)
 
-    def _outer_sampler(self) -> Any:
-        return self.sampler if self.batch_sampler is None else self.batch_sampler
+    @property
+    def is_stream(self) -> bool:
+        """Whether each worker iterates its own copy of the dataset."""
+        return self.is_iterable and not self.is_records
 
-    def _samplers(self) -> list[Any]:
-        return [] if self._iterable else samplers_in(self._outer_sampler(), datasets_in(self.dataset))
+    @property
+    def keeps_workers(self) -> bool:
+        return self.persistent_workers and self.num_workers > 0
 
-    def _holders(self) -> list[Any]:
-        """Whatever may keep an epoch or a generator that decides the order."""
-        return [self, *self._samplers()]
 
-    def _piece_size(self) -> int | None:
-        return self.rebatched_worker_size if self.num_workers else None
-
-    def _window(self) -> int:
-        return self.num_workers * (self.prefetch_factor or 0)
-
-    def _collator(self) -> Any:
-        return self.collate_fn
-
-    def _job(self) -> Job:
-        dataset, records = self.dataset, isinstance(self.dataset, RecordStream)
-        return Job(
-            dataset=RecordDecoder(dataset._decoders) if records else dataset,
-            collate_fn=self._collator(),
-            batched=self._is_batched(),
-            iterable=self._iterable and not records,
-            drop_last=self.drop_last and not self._piece_size(),
-            num_workers=self.num_workers,
-            worker_init_fn=self.worker_init_fn,
-            prepare_worker=type(self)._prepare_worker,
-        )
-
-    def _open_requests(self) -> Iterator[Any]:
-        size = self.batch_size
-        if isinstance(self.dataset, RecordStream):
-            records = self.dataset._raw()
-            return records if size is None else in_batches(records, size, self.drop_last)
-        requests: Iterable[Any] = (
-            repeat(self._piece_size() or size or 1) if self._iterable else self._outer_sampler()
-        )
-        return iter(requests)
+_SAME_NAMES = (
+    *("dataset", "batch_size", "drop_last", "num_workers"),
+    *("worker_init_fn", "timeout", "persistent_workers"),
+)

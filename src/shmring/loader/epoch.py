@@ -1,105 +1,96 @@
-"""One pass over a dataset: from a schedule's tasks to batches, keeping its progress true."""
+"""One pass over a dataset: from a scheduler's tasks to batches."""
 
-import pickle
-from collections.abc import Iterable, Iterator
-from typing import Any
-
+from ..workers import Task
 from .collate import join
-from .crews import Task
-from .fetch import BATCH, FAILED, bookmark
-from .resume.checkpoint import Progress
-from .scheduler import Schedule
-
-
-def tasks_for(batches: Iterable[tuple[int, Any]], piece_size: int | None) -> Iterator[Task]:
-    for number, indices in batches:
-        if piece_size is None:
-            yield Task(indices, number)
-        else:
-            indices = list(indices)
-            for start in range(0, len(indices) or 1, piece_size):
-                yield Task(indices[start : start + piece_size], number, start + piece_size >= len(indices))
+from .ledger import Ledger
+from .messages import BatchTask, Fetched
+from .scheduler import Pool, Scheduler, wait_for
 
 
 class Epoch:
-    """`next_batch` returns a finished task, whose value is the batch or the error in its place."""
+    """`take` returns a task that holds the next batch or the error in its place; `deliver` then counts it.
 
-    def __init__(self, schedule: Schedule, progress: Progress) -> None:
-        self.schedule, self.progress = schedule, progress
+    `starts` are the workers' Start tasks."""
 
-    def next_batch(self) -> Task | None:
-        task = self.schedule.next_task()
-        if task is not None:
-            self._note_delivered(task)
-        return task
+    def __init__(self, pool: Pool, ledger: Ledger, starts: list[Task]) -> None:
+        self.pool, self.ledger, self.starts = pool, ledger, starts
+        self.scheduler = Scheduler(pool, ledger)
 
-    def _note_delivered(self, task: Task) -> None:
-        progress = self.progress
-        progress.pending.discard(task.number)
-        if progress.bookmarks and task.outcome == BATCH:
-            _, state, ended = task.position
-            progress.bookmarks[task.worker] = bookmark(state and pickle.loads(state), ended=ended)
-            progress.next_worker = (task.worker + 1) % len(progress.bookmarks)
-            if state is None and self.schedule.crew.job.num_workers:
-                progress.bookmarks = None
+    def await_starts(self, timeout: float) -> None:
+        wait_for(self.pool, self.starts, timeout)
+        for track, start in zip(self.ledger.tracks, self.starts, strict=True):
+            track.position.baseline = start.reply
+
+    def take(self) -> BatchTask | None:
+        return self.scheduler.take()
+
+    def deliver(self) -> None:
+        self.ledger.deliver(len(self.ledger.taken), 0)
 
 
-def _joined(pieces: list[tuple[Task, slice]]) -> Task:
-    batch = Task(None)
+def _joined(pieces: list[tuple[BatchTask, int, slice]]) -> BatchTask:
+    """Each piece comes with its number of samples, and the rows to use."""
+    tasks, sizes, rows = zip(*pieces, strict=True)
+    batch = BatchTask(None)
     try:
-        sizes = [task.position[0] if task.position else len(task.request) for task, _ in pieces]
-        batch.value = join([task.value for task, _ in pieces], sizes, [rows for _, rows in pieces])
-        batch.outcome = BATCH
+        batch.reply = Fetched(join([task.reply.batch for task in tasks], sizes, rows), 0, None)
     except Exception as error:
         batch.fail(error)
     return batch
 
 
 class RebatchedEpoch(Epoch):
-    """Map-style: each batch was split into tasks."""
+    """Map-style: each batch was split into pieces."""
 
-    def __init__(self, schedule: Schedule, progress: Progress) -> None:
-        super().__init__(schedule, progress)
-        self._pieces: list[tuple[Task, slice]] = []  # kept here, since a timeout may come in between
-
-    def next_batch(self) -> Task | None:
-        while (task := self.schedule.next_task()) is not None:
-            self._pieces.append((task, slice(None)))
+    def take(self) -> BatchTask | None:
+        while (task := self.scheduler.take()) is not None:
             if task.ends_batch:
-                pieces, self._pieces = self._pieces, []
-                self._note_delivered(task)
-                failures = [piece for piece, _ in pieces if piece.outcome == FAILED]
-                return failures[0] if failures else _joined(pieces)
+                pieces = self.ledger.taken
+                failures = [piece for piece in pieces if piece.error is not None]
+                return failures[0] if failures else _joined([(one, one.size, slice(None)) for one in pieces])
         return None
 
 
 class RebatchedStreamEpoch(Epoch):
     """Iterable: pieces come in any size, so one may be shared between two batches."""
 
-    def __init__(self, schedule: Schedule, progress: Progress, batch_size: int, drop_last: bool) -> None:
-        super().__init__(schedule, progress)
-        self._batch_size, self._drop_last = batch_size, drop_last
-        self._pieces: list[tuple[Task, slice]] = []
+    def __init__(self, pool: Pool, ledger: Ledger, starts: list[Task]) -> None:
+        super().__init__(pool, ledger, starts)
+        self._skip_rows = ledger.skip_rows  # those of the first piece that went into earlier batches
+        self._delivery = 0, 0
 
-    def next_batch(self) -> Task | None:
-        size = sum(rows.stop - rows.start for _, rows in self._pieces)
-        while size < self._batch_size and (task := self.schedule.next_task()) is not None:
-            if task.outcome == FAILED:
+    def _pieces(self) -> list[tuple[BatchTask, int, slice]]:
+        sizes = [(task, task.reply.size) for task in self.ledger.taken if task.reply is not None]
+        return [
+            (task, size, slice(0 if at else self._skip_rows, size)) for at, (task, size) in enumerate(sizes)
+        ]
+
+    def take(self) -> BatchTask | None:
+        config, taken = self.ledger.config, self.ledger.taken
+        wanted = config.batch_size or 1
+        size = sum(task.reply.size for task in taken if task.reply is not None) - self._skip_rows
+        while size < wanted and (task := self.scheduler.take()) is not None:
+            if task.reply is None:
+                # Behind pieces that are still needed, a failure counts as delivered only with them.
+                is_alone = not any(piece.reply for piece in taken)
+                self._delivery = len(taken) * is_alone, self._skip_rows
                 return task
-            self._pieces.append((task, slice(0, task.position[0])))
-            size += task.position[0]
-        pieces, self._pieces = self._pieces, []
-        if not size or (self._drop_last and size < self._batch_size):
+            size += task.reply.size
+        if size <= 0 or (config.drop_last and size < wanted):
             return None
-        last, rows = pieces[-1]
-        if size > self._batch_size:
-            cut = rows.stop - (size - self._batch_size)
-            pieces[-1] = last, slice(rows.start, cut)
-            self._pieces.append((last, slice(cut, rows.stop)))
-        for task, rows in pieces:
-            if rows.stop == task.position[0]:
-                self._note_delivered(task)
-            elif self.progress.bookmarks:
-                self.progress.bookmarks[task.worker]["skip"] += rows.stop - rows.start
-                self.progress.next_worker = task.worker
+        pieces, self._delivery = self._pieces(), (len(taken), 0)
+        if size > wanted:
+            last, last_size, rows = pieces[-1]
+            cut = rows.stop - (size - wanted)
+            pieces[-1], self._delivery = (last, last_size, slice(rows.start, cut)), (len(taken) - 1, cut)
         return _joined(pieces)
+
+    def deliver(self) -> None:
+        self.ledger.deliver(*self._delivery)
+        self._skip_rows = self._delivery[1]
+
+
+def make_epoch(pool: Pool, ledger: Ledger, starts: list[Task]) -> Epoch:
+    if ledger.config.piece_size is None:
+        return Epoch(pool, ledger, starts)
+    return (RebatchedStreamEpoch if ledger.config.is_stream else RebatchedEpoch)(pool, ledger, starts)

@@ -1,92 +1,157 @@
-"""What a `for` loop over a loader holds. Dropping it ends the workers, unless the loader keeps them."""
+"""What a `for` loop over a loader holds. Dropping it ends the workers, unless they are persistent."""
 
-from typing import TYPE_CHECKING, Any
+import os
+import threading
+import weakref
+from enum import Enum, auto
+from typing import Any, TypeVar
 
-from ..workers.errors import WorkerDied
-from .crews import Task
+from ..workers import WorkerDied
+from .config import LoaderConfig, Pinner
 from .epoch import Epoch
-from .fetch import FAILED
-from .finisher import Finisher
+from .messages import BatchTask
+from .pipeline import Pipeline
 from .scheduler import TimedOut
+from .sources.sampling import count_batches
 
-if TYPE_CHECKING:
-    from .pipeline import Engine
+Iterator = TypeVar("Iterator", bound="BatchIterator")
+
+
+class _State(Enum):
+    WAITING = auto()  # for the first `next`, which starts the epoch
+    RUNNING = auto()
+    INTERRUPTED = auto()
+    FINISHED = auto()
+
+
+def length_of(config: LoaderConfig) -> int:
+    if not config.is_iterable:
+        return len(config.sampler)
+    return count_batches(len(config.dataset), config.batch_size or 1, config.drop_last)
 
 
 class BatchIterator:
-    def __init__(self, loader: "Engine") -> None:
-        self._loader = loader
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
         self._epoch: Epoch | None = None
-        self._finisher: Finisher | None = None
+        self._pinner: Pinner | None = None
+        self._lock, self._pid = threading.RLock(), os.getpid()
 
-    def restart(self) -> None:
-        self._release()
-        self._interrupted = False
-        self._finisher = self._loader._finisher()
-        # A trainer that resumes may tell the sampler its epoch only after it has made the iterator.
-        self._waiting_to_start = self._loader._to_resume is not None
-        if not self._waiting_to_start:
-            self._epoch = self._loader._start_epoch()
+    @classmethod
+    def start(
+        cls: type[Iterator], pipeline: Pipeline, config: LoaderConfig, lazily: bool = False
+    ) -> Iterator:
+        # Persistent workers serve one pass at a time; as in torch, an older iterator starts again.
+        older = pipeline.iterator() if pipeline.iterator and config.keeps_workers else None
+        iterator = older if isinstance(older, cls) and older._pid == os.getpid() else cls(pipeline)
+        pipeline.iterator = weakref.ref(iterator)
+        with iterator._lock:
+            iterator._release()
+            iterator._config, iterator._state = config, _State.WAITING
+            if not lazily:
+                iterator._start_epoch()
+        return iterator
+
+    _config: LoaderConfig
+    _state: _State
+
+    def _start_epoch(self) -> Epoch:
+        self._state = _State.FINISHED  # if starting fails
+        self._pinner = self._config.framework.pinner(self._config)
+        epoch = self._epoch = self._pipeline.start_epoch(self._config)
+        self._state = _State.RUNNING
+        self._looks_ahead = self._config.load_indefinitely or self._pinner is not None
+        self._may_draw = not self._config.num_workers or epoch.ledger.source.may_use_globals
+        return epoch
 
     def _release(self) -> None:
-        self._epoch = None
-        if self._finisher is not None:
-            self._finisher.thread.shutdown(cancel_futures=True)
-            self._finisher = None
+        epoch, pinner, self._epoch, self._pinner = self._epoch, self._pinner, None, None
+        if self._pid == os.getpid():
+            if pinner is not None:
+                pinner.close()
+            if epoch is not None:
+                self._pipeline.release(epoch)
 
-    def __iter__(self) -> "BatchIterator":
+    def __del__(self) -> None:
+        self._release()
+
+    def __iter__(self: Iterator) -> Iterator:
         return self
 
     def __len__(self) -> int:
-        return len(self._loader)  # type: ignore[arg-type]
+        return length_of(self._config)
+
+    def __getstate__(self) -> None:
+        raise NotImplementedError("a DataLoader's iterator cannot be pickled: save the loader's state_dict()")
 
     def __next__(self) -> Any:
-        epoch = self._epoch or self._start_or_stop()
-        task = self._advance(epoch)
-        if task is None:
-            epoch.progress.started = False
-            if self._loader._kept_crew is not epoch.schedule.crew:
-                epoch.schedule.crew.stop()
-            self._release()
-            raise StopIteration
-        if task.outcome != FAILED:
-            return task.value if self._finisher is None else self._finisher.result(task)
+        with self._lock:
+            epoch = self._epoch or self._start_or_stop()
+            task = self._take(epoch)
+            if task is None:
+                self._state = _State.FINISHED
+                self._release()
+                raise StopIteration
+            if task.reply is not None:
+                batch = task.reply.batch if self._pinner is None else self._pinned(self._pinner, task, epoch)
+                epoch.deliver()
+                return batch
+            error = task.error
+            epoch.deliver()
         try:
-            if isinstance(task.value, StopIteration):  # it must not pass for the end of the epoch
-                raise RuntimeError("loading a batch raised StopIteration") from task.value
-            raise task.value
+            if isinstance(error, StopIteration):  # it must not pass for the end of the epoch
+                raise RuntimeError("loading a batch raised StopIteration") from error
+            raise error or AssertionError
         finally:
-            task.value = None  # no cycle through the traceback
+            del error, task  # no cycle through the traceback
+
+    def _pinned(self, pinner: Pinner, task: BatchTask, epoch: Epoch) -> Any:
+        assert task.reply is not None
+        try:
+            return (task.pinned or pinner.start(task.reply.batch))()
+        except Exception:
+            epoch.deliver()
+            raise
 
     def _start_or_stop(self) -> Epoch:
-        if self._interrupted:
-            self._interrupted = False
+        if self._state is _State.WAITING:
+            return self._start_epoch()
+        was_interrupted, self._state = self._state is _State.INTERRUPTED, _State.FINISHED
+        if was_interrupted:
             raise RuntimeError("this pass over the DataLoader was interrupted: start a new one")
-        if not self._waiting_to_start:
-            raise StopIteration
-        self._waiting_to_start = False
-        self._epoch = self._loader._start_epoch()
-        return self._epoch
+        raise StopIteration
 
-    def _advance(self, epoch: Epoch) -> Task | None:
-        loader, schedule = self._loader, epoch.schedule
+    def _look_ahead(self, epoch: Epoch) -> None:
+        epoch.scheduler.collect()
+        if self._pinner is not None and self._config.piece_size is None:
+            for task in epoch.ledger.dealt:
+                if task.reply is not None and task.pinned is None:
+                    task.pinned, task.reply.batch = self._pinner.start(task.reply.batch), None
+        if self._config.load_indefinitely and epoch.scheduler.all_dealt:
+            self._pipeline.look_ahead(epoch)
+
+    def _take(self, epoch: Epoch) -> BatchTask | None:
+        if not epoch.pool.is_running:
+            cause = "it was closed" if self._pid == os.getpid() else "it belongs to the process that began it"
+            raise RuntimeError(f"this pass over the DataLoader cannot go on, since {cause}: start a new one")
         try:
-            # Before the batch is taken: a failure here must not lose one that counts as delivered.
-            if loader.load_indefinitely or self._finisher:
-                schedule.collect()
-                if self._finisher and type(epoch) is Epoch:
-                    self._finisher.look_ahead(schedule)
-                if loader.load_indefinitely and schedule.all_dealt:
-                    loader._work_ahead(epoch)
-            task = epoch.next_batch()
-            if task is None and loader.load_indefinitely:
-                loader._work_ahead(epoch)
+            if self._looks_ahead:  # first, since a failure here must not lose a batch that was taken
+                self._look_ahead(epoch)
+            if self._may_draw and self._pipeline.globals:
+                with self._pipeline.globals.in_place():
+                    task = epoch.take()
+            else:
+                task = epoch.take()
+            if task is None:
+                if self._config.load_indefinitely:
+                    self._pipeline.look_ahead(epoch)
+                self._pipeline.end_epoch(epoch)
             return task
         except TimedOut:
             raise
         except BaseException as error:
             # A reply may have been lost on its way, so these workers cannot be trusted again.
-            self._interrupted = not isinstance(error, WorkerDied)
+            self._state = _State.FINISHED if isinstance(error, WorkerDied) else _State.INTERRUPTED
+            epoch.pool.stop()
             self._release()
-            schedule.crew.stop()
             raise

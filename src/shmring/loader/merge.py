@@ -1,10 +1,13 @@
 """`multiprocess_reader`: several readers, each in a process, as one stream."""
 
+import multiprocessing
+import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from multiprocessing.context import BaseContext
 from operator import index
 from queue import Empty
 from time import monotonic
@@ -12,19 +15,20 @@ from typing import Any, TypeVar
 
 from .._errors import ShutDown
 from ..queue import Queue
-from ..workers.errors import Packed, WorkerDied, pack, unpack
-from ..workers.processes import CHECK_INTERVAL, Children
+from ..workers import CHECK_INTERVAL, PackedError, ProcessGroup, WorkerDied, pack, unpack
+from .config import as_context
 
 T = TypeVar("T")
+Reader = Callable[[], Iterable[T]]
 
 
 @dataclass
 class _Ended:
     reader: int
-    failure: Packed | None
+    failure: PackedError | None
 
 
-def _read(number: int, reader: Callable[[], Iterable[Any]], queue: Queue[Any]) -> None:
+def _read(number: int, reader: Reader[Any], queue: Queue[Any]) -> None:
     failure = None
     try:
         deque(map(queue.put, reader()), maxlen=0)
@@ -39,25 +43,38 @@ def _for_each(queues: list[Queue[Any]], method: Callable[[Queue[Any]], None]) ->
         method(queue)
 
 
-def _raise_if_dead(children: Children, unfinished: dict[int, Queue[Any]]) -> None:
-    for number, queue in unfinished.items():
-        code = children.exit_code(number)
-        # After a clean exit, its last word may still be queued.
-        if code or (code == 0 and queue.empty()):
-            raise WorkerDied(f"reader {number} {children.obituary(number)}")
-
-
-def _merge(readers: list[Callable[[], Iterable[T]]], take_turns: bool, queue_size: int) -> Iterator[T]:
-    count = len(readers) if take_turns else 1
-    queues: list[Queue[Any]] = [Queue(max(1, queue_size // count)) for _ in range(count)]
-    unfinished = {number: queues[number % count] for number in range(len(readers))}
-    children = Children(
-        None,
-        _read,
-        [(number, readers[number], queue) for number, queue in unfinished.items()],
-        dismiss=partial(_for_each, queues, partial(Queue.shutdown, immediate=True)),
-        clean=partial(_for_each, queues, Queue.close),
+def _start(
+    readers: list[Reader[Any]], queue_count: int, queue_size: int, context: BaseContext | None
+) -> tuple[ProcessGroup, dict[int, Queue[Any]]]:
+    """Returns the processes, and each reader's queue."""
+    queues: list[Queue[Any]] = [Queue(max(1, queue_size // queue_count)) for _ in range(queue_count)]
+    processes = ProcessGroup(
+        context,
+        ask_to_stop=partial(_for_each, queues, partial(Queue.shutdown, immediate=True)),
+        clean_up=partial(_for_each, queues, Queue.close),
     )
+    queue_of = {number: queues[number % queue_count] for number in range(len(readers))}
+    try:
+        for number, queue in queue_of.items():
+            processes.start(number, _read, number, readers[number], queue)
+    except BaseException as error:
+        processes.stop()
+        # Readers are usually closures, which only a fork can pass on. Python 3.14 no longer forks by default.
+        is_unpicklable = isinstance(error, pickle.PicklingError | AttributeError | TypeError)
+        if not (is_unpicklable and context is None and multiprocessing.get_start_method() == "forkserver"):
+            raise
+        return _start(readers, queue_count, queue_size, multiprocessing.get_context("fork"))
+    return processes, queue_of
+
+
+def _raise_if_dead(processes: ProcessGroup, unfinished: dict[int, Queue[Any]]) -> None:
+    for number, queue in unfinished.items():
+        # After a clean exit, its last message may still be queued.
+        if processes.has_exited(number) and (processes.exit_code(number) or queue.empty()):
+            raise WorkerDied(f"reader {number} {processes.describe_exit(number)}")
+
+
+def _merge(processes: ProcessGroup, unfinished: dict[int, Queue[Any]], take_turns: bool) -> Iterator[Any]:
     turns = [queue.get for queue in unfinished.values()]
     next_check = 0.0
     try:
@@ -65,7 +82,7 @@ def _merge(readers: list[Callable[[], Iterable[T]]], take_turns: bool, queue_siz
             for get in turns:
                 while True:
                     if monotonic() > next_check:
-                        _raise_if_dead(children, unfinished)
+                        _raise_if_dead(processes, unfinished)
                         next_check = monotonic() + CHECK_INTERVAL
                     try:
                         sample = get(True, CHECK_INTERVAL)
@@ -82,17 +99,27 @@ def _merge(readers: list[Callable[[], Iterable[T]]], take_turns: bool, queue_siz
                     if not take_turns:
                         break
     finally:
-        children.stop()
+        processes.stop()
 
 
 def multiprocess_reader(
-    readers: Sequence[Callable[[], Iterable[T]]], use_pipe: bool = True, queue_size: int = 1000
+    readers: Sequence[Reader[T]],
+    use_pipe: bool = True,
+    queue_size: int = 1000,
+    multiprocessing_context: str | BaseContext | None = None,
 ) -> Callable[[], Iterator[T]]:
     """Return a generator function that runs each reader in its own process and merges their samples.
 
-    They come round-robin with `use_pipe`, and otherwise in order of arrival. At most `queue_size` wait,
-    though taking turns needs room for one from each reader."""
-    sources = list(readers)
+    Args:
+        readers: Callables that each return an iterable.
+        use_pipe: Whether samples come round-robin. Otherwise they come in order of arrival.
+        queue_size: The most samples that wait, though taking turns needs room for one from each reader.
+        multiprocessing_context: A context or start method. The default is the program's; if that is
+            forkserver, as on Python 3.14, and a reader cannot be pickled, the readers are forked.
+
+    The generator raises what a reader raises, or WorkerDied if a reader's process is killed.
+    """
+    sources, context = list(readers), as_context(multiprocessing_context)
     if not sources:
         raise ValueError("readers must hold at least one reader")
     for number, source in enumerate(sources):
@@ -102,6 +129,6 @@ def multiprocess_reader(
         raise ValueError(f"queue_size must be at least 1, not {queue_size}")
 
     def reader() -> Iterator[T]:
-        yield from _merge(sources, use_pipe, queue_size)
+        yield from _merge(*_start(sources, len(sources) if use_pipe else 1, queue_size, context), use_pipe)
 
     return reader

@@ -1,7 +1,5 @@
 """The loader that needs only numpy."""
 
-import multiprocessing
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.context import BaseContext
 from typing import Any
@@ -9,32 +7,29 @@ from typing import Any
 import numpy as np
 
 from .collate import default_collate
-from .config import positive, refuse
-from .fetch import Job, is_stateful
-from .pipeline import Engine
-from .resume.checkpoint import Progress, lacks_state
-from .sources.sampling import Batches, Order, count_batches, own_rank
-from .worker import become_worker
+from .config import Extras, LoaderConfig, as_context, positive, refuse
+from .frontend import Frontend, attach_pipeline, has_pipeline, pipeline_of
+from .iterator import BatchIterator, length_of
+from .numpy_framework import NumpyFramework
+from .sources.sampling import Batches, Order
 
-_WORKER_STREAM = 1  # tells the workers' seeds from the shuffle's
+_FRAMEWORK = NumpyFramework()
 _FIXED = "dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers"
-
-
-def _is_iterable(dataset: Any) -> bool:
-    torch = sys.modules.get("torch")
-    if torch and isinstance(dataset, torch.utils.data.IterableDataset):
-        return True
-    indexable = hasattr(dataset, "__getitem__") or hasattr(dataset, "__getitems__")
-    if not indexable and not isinstance(dataset, Iterable):
-        raise TypeError(f"a dataset needs __getitem__ or __iter__, and {type(dataset).__name__} has neither")
-    return isinstance(dataset, Iterable) and not (indexable and hasattr(dataset, "__len__"))
 
 
 def _unchanged(sample: Any) -> Any:
     return sample
 
 
-class DataLoader(Engine):
+class _Seed:
+    """What fixes the shuffle and the workers' generators: given, drawn, or from a checkpoint."""
+
+    def __get__(self, loader: Frontend | None, kind: type) -> Any:
+        # Unlike a property, this gives way to a subclass's own attribute.
+        return self if loader is None else pipeline_of(loader).seed
+
+
+class DataLoader(Frontend):
     """Yields batches of numpy arrays from a dataset, loaded by worker processes through shared memory.
 
     The arguments up to `in_order` mean what they do in torch. `seed` fixes the shuffle and the workers'
@@ -66,7 +61,8 @@ class DataLoader(Engine):
         rebatched_worker_size: int | None = None,
         auto_distributed_partitioning: bool = False,
     ) -> None:
-        iterable, has_sampler = _is_iterable(dataset), sampler is not None or batch_sampler is not None
+        iterable = _FRAMEWORK.is_iterable(dataset)
+        has_sampler = sampler is not None or batch_sampler is not None
         self.num_workers = positive("num_workers", num_workers, least=0)
         refuse(not timeout >= 0, f"timeout must not be negative, but is {timeout}")
         refuse(iterable and (shuffle or has_sampler), "an iterable dataset takes no shuffle or sampler")
@@ -83,79 +79,44 @@ class DataLoader(Engine):
             ("persistent_workers", persistent_workers),
         ]:
             refuse(given and not num_workers, f"{name} needs num_workers > 0")
-        if isinstance(multiprocessing_context, str):
-            multiprocessing_context = multiprocessing.get_context(multiprocessing_context)
-        if not isinstance(multiprocessing_context, BaseContext | None):
-            raise TypeError(
-                f"multiprocessing_context must be a context or its name, not {multiprocessing_context!r}"
-            )
         if seed is None:  # ranks must agree on it
             seed = 0 if auto_distributed_partitioning else int(np.random.randint(2**53))
 
-        self.dataset, self._seed = dataset, positive("seed", seed, least=0)
+        self.dataset, seed = dataset, positive("seed", seed, least=0)
         self.batch_size = (
             None if batch_size is None or batch_sampler is not None else positive("batch_size", batch_size)
         )
         if sampler is None and not iterable:
-            sampler = Order(dataset, self._seed if shuffle else None)
+            sampler = Order(dataset, seed if shuffle else None)
         if self.batch_size is not None and not iterable:
             batch_sampler = Batches(sampler, self.batch_size, drop_last)
         self.sampler, self.batch_sampler, self.drop_last = sampler, batch_sampler, drop_last
         self.collate_fn = collate_fn or (_unchanged if batch_size is None else default_collate)
         self.timeout, self.worker_init_fn, self.in_order = timeout, worker_init_fn, in_order
-        self.multiprocessing_context, self.persistent_workers = multiprocessing_context, persistent_workers
+        self.multiprocessing_context = as_context(multiprocessing_context)
+        self.persistent_workers = persistent_workers
         self.prefetch_factor = None
         if num_workers:
             self.prefetch_factor = (
                 2 if prefetch_factor is None else positive("prefetch_factor", prefetch_factor)
             )
-        self._iterable = iterable
-        self._set_extras(
-            bool(shuffle),
-            has_sampler,
-            early_preload,
-            load_indefinitely,
-            rebatched_worker_size,
-            auto_distributed_partitioning,
+        extras = Extras(
+            seed, early_preload, load_indefinitely, rebatched_worker_size, auto_distributed_partitioning
         )
-        self._start_up()
+        attach_pipeline(self, extras, iterable, bool(shuffle), has_sampler)
 
-    @property
-    def seed(self) -> int | None:
-        """What fixes the shuffle and the workers' generators: given, drawn, or from a checkpoint."""
-        return self._seed
+    seed = _Seed()
+
+    def __config__(self) -> LoaderConfig:
+        return LoaderConfig.of(self, _FRAMEWORK, pipeline_of(self).extras)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _FIXED and "_iterable" in vars(self):
+        if name in _FIXED and has_pipeline(self):
             raise ValueError(f"{name} cannot be changed once the DataLoader has been made")
         super().__setattr__(name, value)
 
     def __iter__(self) -> Iterator[Any]:
-        return self._iterate()
+        return BatchIterator.start(pipeline_of(self), self.__config__())
 
     def __len__(self) -> int:
-        if not self._iterable:
-            return len(self._outer_sampler())
-        return count_batches(len(self.dataset), self.batch_size or 1, self.drop_last)
-
-    def state_dict(self) -> dict[str, Any]:
-        """The loader's place in the data, as JSON-safe values, for `load_state_dict`."""
-        progress = self._checkpoint()
-        if progress.bookmarks is None or (self._iterable and not is_stateful(self.dataset)):
-            raise TypeError(f"cannot save the loader's place: {lacks_state(self.dataset)}")
-        return progress.to_dict()
-
-    def _cannot_resume(self, reason: str) -> None:
-        raise ValueError(f"cannot resume: {reason}")
-
-    def _open_sampler(
-        self, open_it: Callable[[], Iterator[Any]], progress: Progress, anew: bool
-    ) -> tuple[Any, Any]:
-        # `drawn` keeps a resumed epoch from repeating the random numbers of its first batches.
-        return open_it(), (self._seed, progress.epoch, progress.drawn, own_rank())
-
-    @staticmethod
-    def _prepare_worker(job: Job, worker: int, seeds: Any) -> None:
-        seed, *place = seeds
-        words = np.random.SeedSequence(seed, spawn_key=(_WORKER_STREAM, *place, worker)).generate_state(5)
-        become_worker(job, worker, int(words[0]), words[1:])
+        return length_of(self.__config__())

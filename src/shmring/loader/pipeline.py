@@ -1,200 +1,322 @@
-"""What both loaders are made of: the life of epochs and of their workers."""
+"""The life of a loader's epochs: which one comes next, and whether it is fresh, preloaded or resumed."""
 
-import copy
+import os
+import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
-from itertools import chain
+from functools import partial
 from typing import Any
 
-from ..queue import Queue
-from .config import Options, positive
-from .crews import Crew, InlineCrew, WorkerCrew
-from .epoch import Epoch, RebatchedEpoch, RebatchedStreamEpoch, tasks_for
-from .fetch import Bookmark, Job, bookmark, is_stateful
-from .finisher import Finisher
-from .iterator import BatchIterator
-from .preload import Preloader
-from .resume.checkpoint import OtherIndices, Progress
-from .resume.generators import globals_as, restore_generators, save_globals
-from .scheduler import Schedule
+from .config import Extras, LoaderConfig, positive
+from .epoch import Epoch
+from .ledger import Ledger
+from .preload import Preloaded, can_preload
+from .resume.budget import Budget
+from .resume.checkpoint import Checkpoint, Diverged, Opening
+from .resume.frozen import freeze
+from .resume.generators import borrowed, global_generators
+from .resume.layers import Layers
+from .resume.private_globals import PrivateGlobals
+from .resume.stateful import is_stateful
+from .resuming import LengthChanged, Resumption, layout_of, obstacle, restore_opening
+from .sources import Source, make_source
 from .sources.sampling import Order, own_rank
-from .wrappers import datasets_in, epoch_of, follows_epoch
+from .worker_set import WorkerSet
+
+_RESTART = "the epoch starts again, as it would with torch's loader"
 
 
-class Engine(Options):
-    """A face sets the options, calls `_start_up`, and supplies the first few methods."""
+def _layers_of(config: LoaderConfig) -> Layers:
+    return Layers(None if config.is_iterable else config.sampler, config.dataset, config.generator)
 
-    def _open_sampler(
-        self, open_it: Callable[[], Iterator[Any]], progress: Progress, anew: bool
-    ) -> tuple[Any, Any]:
-        """Returns what `open_it` does, and the epoch's seeds. `anew` means workers that count as new."""
-        raise NotImplementedError
 
-    def _cannot_resume(self, reason: str) -> None:
-        """Raises, or lets the epoch start from its beginning."""
-        raise NotImplementedError
+def _has_later(now: list[int | None], then: list[int | None]) -> bool:
+    return any(a is not None and b is not None and a > b for a, b in zip(now, then, strict=False))
 
-    def _finisher(self) -> Finisher | None:
-        return None
 
-    def _is_over(self, progress: Progress) -> bool:
-        return not progress.started
+class Pipeline:
+    """Each call takes the loader's options as they are then. A copy has the same epoch, but no processes."""
 
-    def _start_up(self) -> None:
-        self._next_epoch, self._has_run = 0, False
-        self._progress: Progress | None = None  # of the latest epoch
-        self._to_resume: Progress | None = None
-        self._rewind: tuple[int, Any] | None = None  # see `_fresh_bookmarks`
-        self._kept_crew: Crew | None = None
-        self._preloader = Preloader()
-        self._idle_queues: dict[int, Queue[Any]] = {}
-        self._latest_iterator: weakref.ref[BatchIterator] | None = None
-        if self.early_preload:
-            self._preloader.start_early(self, self._begin_ahead)
+    def __init__(self, extras: Extras) -> None:
+        self.extras, self.seed = extras, extras.seed
+        self.globals = PrivateGlobals()
+        self._epoch, self._is_first = 0, True  # of the next pass
+        self._next: Checkpoint | Preloaded | None = None
+        self._epoch_step = 1  # by how much the program advanced the samplers' epoch last time
+        self._saved_preload: Opening | None = None  # what had been preloaded when a checkpoint was taken
+        self._workers = WorkerSet()
+        self._budget = Budget()
+        self._forget_passes()
+
+    def _forget_passes(self) -> None:
+        self._ledger: Ledger | None = None  # of the latest pass
+        self._source: Source | None = None
+        self._has_looked_ahead = False
+        self._epochs: weakref.WeakSet[Epoch] = weakref.WeakSet()
+        self.iterator: weakref.ref[Any] | None = None
+        self._lock, self._pid = threading.RLock(), os.getpid()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy has the same options and epoch, but none of the processes."""
-        processes: dict[str, Any] = {
-            "_kept_crew": None,
-            "_preloader": Preloader(),
-            "_idle_queues": {},
-            "_latest_iterator": None,
-        }
-        return vars(self) | processes
+        names = (
+            "extras",
+            "seed",
+            "globals",
+            "_epoch",
+            "_is_first",
+            "_epoch_step",
+            "_saved_preload",
+            "_workers",
+        )
+        state = {name: getattr(self, name) for name in names}
+        return state | {"_next": self._next if isinstance(self._next, Checkpoint) else None}
 
-    def set_epoch(self, epoch: int) -> None:
-        """Say which epoch the next pass is. Without this, epochs count up from 0."""
-        self._next_epoch = positive("epoch", epoch, least=0)
-        for sampler in filter(follows_epoch, self._samplers()):
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _budget=Budget())
+        self._forget_passes()
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        if self._pid != os.getpid():  # another thread may have held it during the fork
+            self._lock, self._pid, self.iterator = threading.RLock(), os.getpid(), None
+        with self._lock:
+            yield
+
+    @property
+    def is_resuming(self) -> bool:
+        return isinstance(self._next, Checkpoint)
+
+    def set_epoch(self, config: LoaderConfig, epoch: int) -> None:
+        self._epoch = positive("epoch", epoch, least=0)
+        for sampler in _layers_of(config).epoch_samplers:
             sampler.set_epoch(epoch)
+        if self._ledger is not None and self._ledger.is_released:
+            self._ledger.is_over = True  # the loop broke off, and has moved on
 
-    def _iterate(self) -> BatchIterator:
-        # Workers that are kept serve one pass at a time; as in torch, an older iterator starts again.
-        iterator = self._latest_iterator() if self._latest_iterator and self._kept_crew else None
-        iterator = BatchIterator(self) if iterator is None else iterator
-        self._latest_iterator = weakref.ref(iterator)
-        iterator.restart()
-        return iterator
+    def _new_source(self, config: LoaderConfig, layers: Layers) -> Source:
+        return make_source(config, layers, self._budget, self._source)
 
-    def _start_epoch(self) -> Epoch:
-        crew = self._kept_crew
-        if crew is not None and not (crew.running and crew.job.works_like(self._job())):
-            self._dismiss_crew()
-        epoch = self._preloader.claim(self, self._next_epoch if self._kept_crew else None)
-        if epoch is None:
-            if any(map(follows_epoch, datasets_in(self.dataset))) and not (
-                self.persistent_workers and self._has_run
-            ):
-                self._dismiss_crew()  # their copies of the dataset may be out of date
-            epoch = self._resume() or self._begin()
-        self._kept_crew = epoch.schedule.crew if self.persistent_workers or self.load_indefinitely else None
-        self._progress, self._next_epoch, self._has_run = epoch.progress, epoch.progress.epoch + 1, True
-        epoch.schedule.fill(self._window())
-        return epoch
-
-    def _dismiss_crew(self) -> None:
-        if self._kept_crew is not None:
-            self._kept_crew.stop()
-        self._kept_crew = None
-
-    def _work_ahead(self, ending: Epoch) -> None:
-        self._preloader.follow(self, self._begin_ahead, ending)
-
-    def _begin_ahead(self) -> Epoch:
-        epoch = self._begin()
-        self._kept_crew = epoch.schedule.crew
-        return epoch
-
-    def _boundary(self) -> Progress:
-        epochs, generators = list(map(epoch_of, self._samplers())), self._preloader.generators(self)
-        return Progress(self._next_epoch, not self._has_run, self._seed, own_rank(), epochs, generators)
-
-    def _fresh_bookmarks(self) -> list[Bookmark]:
-        # Some datasets, such as Hugging Face's, go back to a loaded state on every pass until `set_epoch`.
-        epoch, state = self._rewind or (None, None)
-        return [
-            bookmark(state if epoch == epoch_of(self.dataset) else None) for _ in range(self.num_workers or 1)
-        ]
-
-    def _begin(self, saved: Progress | None = None) -> Epoch:
-        """The next epoch, or the rest of a saved one, with workers but no tasks dealt yet."""
-        job, progress = self._job(), replace(self._boundary(), started=True)
-        if not self._iterable:
-            progress.global_generators = saved.global_generators if saved else save_globals()
-        elif saved:
-            progress.bookmarks, progress.next_worker = saved.bookmarks, saved.next_worker
-        else:
-            progress.bookmarks = self._fresh_bookmarks() if is_stateful(job.dataset) else None
-        anew = self._kept_crew is None or progress.is_first or not self.persistent_workers
-        with globals_as(progress.global_generators) if saved else nullcontext():
-            requests, seeds = self._open_sampler(self._open_requests, saved or progress, anew)
-            batches: Iterator[Any] = enumerate(requests) if self._iterable else map(progress.draw, requests)
-            if saved and not self._iterable:
-                batches = chain(progress.replay(batches, saved), batches)
-        crew = self._kept_crew or self._hire(job)
-        for worker in range(crew.size):
-            crew.start(worker, seeds, anew, progress.bookmarks[worker] if progress.bookmarks else None)
-        piece_size = self._piece_size()
-        tasks = tasks_for(batches, None if job.iterable else piece_size)
-        in_order = self.in_order or piece_size is not None
-        schedule = Schedule(crew, tasks, self._window(), in_order, self.timeout, progress.next_worker)
-        if piece_size and job.iterable:
-            return RebatchedStreamEpoch(schedule, progress, self.batch_size or 1, self.drop_last)
-        return (RebatchedEpoch if piece_size else Epoch)(schedule, progress)
-
-    def _hire(self, job: Job) -> Crew:
-        return (
-            WorkerCrew(job, self.multiprocessing_context, self._idle_queues)
-            if job.num_workers
-            else InlineCrew(job)
+    def _opening(self, layers: Layers, source: Source | None) -> Opening:
+        return Opening(
+            self._epoch,
+            self._is_first,
+            layers.sampler_epochs(),
+            layers.dataset_epochs(),
+            layers.save_generators(),
+            freeze(self.globals.states()),
+            source.baseline if source else None,
         )
 
-    def _resume(self) -> Epoch | None:
-        saved, self._to_resume = self._to_resume, None
-        if saved is None or not saved.started:
+    def _drawing(self, layers: Layers | None) -> AbstractContextManager[None]:
+        """If the saved run had preloaded this epoch, it has drawn already, and those draws are repeated."""
+        saved, self._saved_preload = self._saved_preload, None
+        if saved is None or (layers is not None and not layers.are_at(saved)):
+            return nullcontext()
+        return borrowed(global_generators(), saved.global_generators.thaw())
+
+    def _begin(self, config: LoaderConfig, layers: Layers) -> Epoch:
+        """A fresh epoch, with workers but no tasks yet."""
+        source = self._new_source(config, layers)
+        opening = self._opening(layers, source)
+        seeds = config.framework.fresh_seeds(self.seed, self._epoch, *own_rank())
+        are_new = self._is_first or not config.keeps_workers
+        seeds = config.framework.open_sampler(config, source.open, seeds, are_new)
+        return self._workers.start(Ledger(config, layers, opening, seeds, source), None)
+
+    def preload(self, config: LoaderConfig, step: int = 0) -> None:
+        layers = _layers_of(config)
+        if self._next is None and can_preload(config, layers, self._is_first):
+            # The guessed epoch may not exist. If it is asked for after all, the error comes again.
+            with suppress(Exception), self.globals.in_place(), self._drawing(None):
+                self._next = Preloaded.load(config, layers, step, partial(self._begin, config, layers))
+
+    def look_ahead(self, ending: Epoch) -> None:
+        """Preloads the next epoch, once all of this one's tasks are dealt."""
+        ledger = ending.ledger
+        with self._locked():
+            if ledger is self._ledger and not self._has_looked_ahead:
+                self._has_looked_ahead = True
+                advances_itself = ledger.layers.sampler_epochs() != ledger.opening.sampler_epochs
+                self.preload(ledger.config, 0 if advances_itself else self._epoch_step)
+
+    def _claim(self, preloaded: Preloaded, config: LoaderConfig, layers: Layers) -> Epoch | None:
+        """The preloaded epoch, or as much of it as is right."""
+        old = preloaded.epoch.ledger
+        if not self._is_first:
+            self._epoch_step = int(layers.sampler_epochs() != preloaded.epochs_before)
+        has_right_keys = preloaded.has_right_keys(config, layers)
+        if has_right_keys:
+            preloaded.accept_keys(layers)
+            if preloaded.has_right_batches(config, layers, self._epoch):
+                self._workers.baselines = []
+                return preloaded.epoch
+        self._workers.go_back(preloaded.epoch)
+        if not has_right_keys:
             return None
-        if saved.was_left_for(self._next_epoch, self._samplers()):
-            self._next_epoch, self._has_run = max(self._next_epoch, saved.epoch + 1), True
+        opening = replace(old.opening, epoch=self._epoch, dataset_epochs=layers.dataset_epochs())
+        ledger = Ledger(config, layers, opening, replace(old.seeds, epoch=self._epoch), old.source)
+        ledger.waiting.extend([*preloaded.spare_tasks, *old.waiting])
+        return self._workers.start(ledger, None)
+
+    def _resume(self, saved: Checkpoint, config: LoaderConfig, layers: Layers) -> Epoch | None:
+        assert saved.progress is not None
+        opening = saved.progress.opening
+        resumption = Resumption(
+            saved, config, layers, self._workers, partial(self._new_source, config, layers), self.globals
+        )
+        is_left = _has_later(
+            [self._epoch, *layers.sampler_epochs(), *layers.dataset_epochs()],
+            [opening.epoch, *opening.sampler_epochs, *opening.dataset_epochs],
+        )
+        if is_left:
+            self._leave(resumption, opening, config, layers)
             return None
-        self._next_epoch = saved.epoch
-        saved.restore_epochs(self._samplers())
-        restore_generators(self._holders(), saved.generators)
-        if self._iterable and (epoch := epoch_of(self.dataset)) is not None and follows_epoch(self.dataset):
-            self._rewind = self._rewind or (epoch, copy.deepcopy(self.dataset.state_dict()))
         try:
-            return self._begin(saved)
-        except OtherIndices as error:
-            reason = str(error)
-        self._cannot_resume(reason)
+            return resumption.run()
+        except Diverged as error:
+            self._next = None
+            # Only this rank may have noticed, and all must run equally many batches.
+            keeps_pace = own_rank()[1] > 1 and not isinstance(error, LengthChanged)
+            outcome = "the epoch goes on in another order, to keep pace with the other ranks"
+            config.framework.cannot_resume(str(error), outcome if keeps_pace else _RESTART)
+        if keeps_pace:
+            return resumption.run(verify=False)
+        self._restore_boundary(saved.restarted(), config, layers)
         return None
 
-    def _checkpoint(self) -> Progress:
-        progress = self._progress
-        if self._to_resume is not None:
-            return self._to_resume
-        if progress is None or self._is_over(progress):
-            return self._boundary()
-        progress = replace(progress, later_generators=self._preloader.generators(self))
-        if progress.bookmarks and not self.num_workers:
-            progress.bookmarks = [progress.bookmarks[0] | {"state": self.dataset.state_dict()}]
-        return progress
+    def _leave(self, resumption: Resumption, opening: Opening, config: LoaderConfig, layers: Layers) -> None:
+        """`set_epoch` has moved on from the interrupted epoch, but the next starts from what that left."""
+        wanted, generators = layers.sampler_epochs(), layers.save_generators()
+        dataset_epochs = layers.dataset_epochs()
+        if (
+            not config.is_iterable
+            or config.keeps_workers
+            or (not config.num_workers and is_stateful(config.dataset))
+        ):
+            with suppress(Diverged):
+                epoch = resumption.run(goes_on=False)
+                with borrowed(global_generators(), {}):
+                    epoch.scheduler.fill(config.window)
+                epoch.ledger.release()
+                self._source = epoch.ledger.source
+        changed = [
+            now if now != then else None for now, then in zip(wanted, opening.sampler_epochs, strict=False)
+        ]
+        layers.set_epochs(changed, dataset_epochs)
+        self.globals.leave_epoch()
+        layers.restore_generators(generators)
+        self._epoch, self._is_first = max(self._epoch, opening.epoch + 1), False
 
-    def state_dict(self) -> dict[str, Any]:
-        """The loader's place in the data, as JSON-safe values, for `load_state_dict`."""
-        return self._checkpoint().to_dict()
+    def start_epoch(self, config: LoaderConfig) -> Epoch:
+        with self._locked():
+            layers, upcoming, epoch = _layers_of(config), self._next, None
+            if isinstance(upcoming, Checkpoint):
+                epoch = self._resume(upcoming, config, layers)
+            self._next = None
+            with self.globals.in_place():
+                if isinstance(upcoming, Preloaded):
+                    epoch = self._claim(upcoming, config, layers)
+                with nullcontext() if epoch else self._drawing(layers):
+                    epoch = epoch or self._begin(config, layers)
+                    self._ledger, self._source, self._has_looked_ahead = (
+                        epoch.ledger,
+                        epoch.ledger.source,
+                        False,
+                    )
+                    self._epoch, self._is_first = epoch.ledger.opening.epoch + 1, False
+                    self._epochs.add(epoch)
+                    epoch.scheduler.fill(config.window)
+            self._workers.settle(epoch)
+            return epoch
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Make the next pass go on from a `state_dict()`, with the samples that had not been delivered."""
-        saved = Progress.from_dict(state)
-        if obstacle := saved.obstacle(self.dataset, self._iterable, self.num_workers):
-            self._cannot_resume(obstacle)
-            saved.started = False
-        self._preloader.claim(self, None)
-        if isinstance(self.sampler, Order) and self.sampler.seed is not None:
-            self.sampler.seed = saved.seed or 0
-        self._seed, self._next_epoch, self._has_run = saved.seed, saved.epoch, not saved.is_first
-        self._to_resume = saved
-        saved.restore_epochs(self._samplers())
-        restore_generators(self._holders(), saved.later_generators or saved.generators)
+    def end_epoch(self, epoch: Epoch) -> None:
+        """The last batch has been delivered."""
+        with self._locked():
+            if epoch.ledger is self._ledger and self._workers.keeps(epoch.pool):
+                self._workers.baselines = self._workers.ask_baselines(epoch.ledger.config, self._preloaded())
+            epoch.ledger.is_over = True
+
+    def release(self, epoch: Epoch) -> None:
+        """The pass will not go on."""
+        try:
+            epoch.ledger.release()
+        finally:
+            if not self._workers.keeps(epoch.pool):
+                epoch.pool.stop()
+
+    def _preloaded(self) -> Epoch | None:
+        return self._next.epoch if isinstance(self._next, Preloaded) else None
+
+    def close(self) -> None:
+        for epoch in [*self._epochs, self._preloaded()]:
+            if epoch is not None:
+                epoch.pool.stop()
+        self._workers.stop()
+
+    def checkpoint(self, config: LoaderConfig, revoked: int = 0, is_over: bool = False) -> Checkpoint:
+        """The last `revoked` batches count as undelivered. With `is_over`, the pass will not go on."""
+        if isinstance(self._next, Checkpoint):
+            return self._next
+        ledger, preloaded = self._ledger, self._preloaded()
+        progress, baselines, problem = None, [], None
+        if ledger is not None and not is_over and (revoked or not ledger.is_over):
+            config, now = ledger.config, self._opening(ledger.layers, None)
+            progress, problem = ledger.progress(revoked)
+        else:
+            layers = _layers_of(config)
+            source = self._new_source(config, layers)
+            now, problem = self._opening(layers, source), source.problem
+            if not (self._is_first and config.num_workers):
+                baselines = self._workers.ask_baselines(config, preloaded)
+        if problem:
+            config.framework.cannot_save(problem)
+        return Checkpoint(
+            own_rank()[0],
+            self.seed,
+            layout_of(config),
+            now,
+            progress,
+            self._workers.first_seeds,
+            baselines,
+            preloaded.ledger.opening if preloaded else self._saved_preload,
+            self._epoch_step,
+        )
+
+    def _restore_boundary(self, saved: Checkpoint, config: LoaderConfig, layers: Layers) -> None:
+        now, layout = saved.now, layout_of(config)
+        self._epoch, self._is_first, self._saved_preload = now.epoch, now.is_first, saved.preloaded
+        self._source = None
+        self._source = self._new_source(config, layers)
+        restore_opening(now, layers, self._source)
+        is_own = saved.rank == own_rank()[0] and saved.layout is not None
+        fits = saved.layout and (saved.layout.ranks, saved.layout.num_workers) == (
+            layout.ranks,
+            layout.num_workers,
+        )
+        adjust = partial(layers.set_epochs, [], now.dataset_epochs)
+        self._workers.restore(config, saved.baselines if is_own and fits else [], adjust)
+
+    def load(self, config: LoaderConfig, saved: Checkpoint) -> None:
+        with self._locked():
+            if reason := obstacle(saved, config):
+                config.framework.cannot_resume(reason, _RESTART)
+                saved = saved.restarted()
+            if preloaded := self._preloaded():
+                preloaded.pool.stop()
+            self._next = self._ledger = self._source = None
+            layers = _layers_of(config)
+            for sampler in layers.samplers:
+                if isinstance(sampler, Order) and sampler.seed is not None:
+                    sampler.seed = saved.seed or 0
+            self.seed, self._epoch_step, self._saved_preload = saved.seed, saved.epoch_step, saved.preloaded
+            self._workers.first_seeds = saved.first_seeds and replace(saved.first_seeds, rank=own_rank()[0])
+            self.globals = PrivateGlobals(saved.now.global_generators.thaw(), saved.progress is not None)
+            if saved.progress is None:
+                self._restore_boundary(saved, config, layers)
+                return
+            opening = saved.progress.opening
+            self._next, self._epoch, self._is_first = saved, opening.epoch, opening.is_first
+            self._workers.restore(config, [], lambda: None)
+            layers.set_epochs(opening.sampler_epochs, opening.dataset_epochs)
+            layers.restore_generators(saved.now.generators)

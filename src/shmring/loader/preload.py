@@ -1,104 +1,96 @@
 """Loading an epoch before it is asked for, and telling whether that was the right one."""
 
+import copy
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from dataclasses import dataclass
 
-from ..records.stream import RecordStream
-from .config import Options
+from .config import LoaderConfig
 from .epoch import Epoch
-from .resume.generators import restore_generators, save_generators
-from .wrappers import datasets_in, epoch_of, follows_epoch
+from .fetch import WorkerSpec
+from .messages import BatchTask
+from .resume.frozen import Frozen
+from .resume.layers import Layers, epoch_of
+from .resume.stateful import is_stateful
 
 
-def _dataset_epochs(loader: Options) -> list[int | None]:
-    return [epoch_of(dataset) for dataset in datasets_in(loader.dataset) if follows_epoch(dataset)]
+def can_preload(config: LoaderConfig, layers: Layers, is_first: bool) -> bool:
+    """Only if a wrong guess would be noticed, and could be undone."""
+    hides_epoch = None in [*map(epoch_of, layers.epoch_samplers), *layers.dataset_epochs()]
+    is_used_up = config.is_records or any(
+        isinstance(one, Iterator) or is_stateful(one) for one in layers.samplers
+    )
+    cannot_go_back = (
+        config.is_stream and config.keeps_workers and not (is_first or is_stateful(config.dataset))
+    )
+    return config.num_workers > 0 and not (hides_epoch or is_used_up or cannot_go_back)
 
 
-def _sampler_epochs(loader: Options) -> list[int | None]:
-    return [epoch_of(sampler) for sampler in loader._samplers() if follows_epoch(sampler)]
+def _global_seed(config: LoaderConfig) -> int | None:
+    torch = sys.modules.get("torch")
+    draws_from_it = torch and config.generator is None and config.framework.uses_global_generator
+    return torch.initial_seed() if torch and draws_from_it else None
 
 
-def _can_be_checked(loader: Options) -> bool:
-    # An outer sampler without an epoch of its own passes `set_epoch` on. A FIFO cannot be read twice.
-    hides_epoch = None in _dataset_epochs(loader) + _sampler_epochs(loader)[-1:]
-    return not hides_epoch and not isinstance(loader.dataset, RecordStream)
+def _copy_of(task: BatchTask) -> BatchTask:
+    """A sampler may reuse the list that it has yielded."""
+    keys = task.request and task.request.keys
+    with suppress(Exception):
+        keys = copy.deepcopy(keys)
+    twin = BatchTask(keys, task.number, task.sampler_snapshot, task.piece, task.ends_batch, task.size)
+    if task.error is not None:
+        twin.fail(task.error)
+    return twin
 
 
-class Preloader:
-    """Samplers are set to the guessed epochs only while indices are drawn: the program never sees it."""
+@dataclass
+class Preloaded:
+    """The samplers are at the guessed epoch only while keys are drawn, so the program never sees that."""
 
-    def __init__(self) -> None:
-        self.epoch: Epoch | None = None
-        self._step = 1  # by how much the program advances the samplers between epochs
-        self._epochs_at_end: list[int | None] | None = None
+    epoch: Epoch
+    spare_tasks: list[BatchTask]  # for other workers, if only the keys turn out right
+    epochs_before: list[int | None]
+    epochs_after: list[int | None]
+    generators_after: Frozen
+    global_seed: int | None
 
-    def start_early(self, loader: Options, begin: Callable[[], Epoch]) -> None:
-        self._fill(loader, begin, 0, loader._window())
-
-    def follow(self, loader: Options, begin: Callable[[], Epoch], ending: Epoch) -> None:
-        """Gives the next epoch the room that the ending one no longer needs."""
-        self._epochs_at_end = _sampler_epochs(loader)
-        advances_itself = list(map(epoch_of, loader._samplers())) != ending.progress.sampler_epochs
-        room = loader._window() - len(ending.schedule.dealt)
-        self._fill(loader, begin, 0 if advances_itself else self._step, room)
-
-    def _fill(self, loader: Options, begin: Callable[[], Epoch], step: int, room: int) -> None:
-        if self.epoch is None and _can_be_checked(loader):
-            self._keepers = [s for s in loader._samplers() if follows_epoch(s) and epoch_of(s) is not None]
-            self._guesses = self._after_drawing = [keeper.epoch + step for keeper in self._keepers]
-            self._dataset_epochs = _dataset_epochs(loader)
-            # The guessed epoch may not exist; if it is asked for after all, the error comes again.
-            with suppress(Exception), self._guessing(loader):
-                self.epoch = begin()
-        if (
-            self.epoch is not None
-            and len(self.epoch.schedule.dealt) < room
-            and not self._was_reseeded(loader)
-        ):
-            with self._guessing(loader):
-                self.epoch.schedule.fill(room)
-
-    def _set_epochs(self, epochs: list[int]) -> list[int]:
-        before = [keeper.epoch for keeper in self._keepers]
-        for keeper, epoch in zip(self._keepers, epochs, strict=True):
-            if keeper.epoch != epoch:
-                keeper.set_epoch(epoch)
-        return before
-
-    @contextmanager
-    def _guessing(self, loader: Options) -> Iterator[None]:
-        actual = [keeper.epoch for keeper in self._keepers]
+    @classmethod
+    def load(cls, config: LoaderConfig, layers: Layers, step: int, begin: Callable[[], Epoch]) -> "Preloaded":
+        epochs, generators = layers.sampler_epochs(), layers.save_generators()
         try:
-            self._set_epochs(self._after_drawing)
-            yield
+            for sampler in layers.epoch_samplers if step else ():
+                sampler.set_epoch(sampler.epoch + step)
+            epoch = begin()
+            spare_tasks: list[BatchTask] = []
+            for count in range(config.window):
+                epoch.scheduler.fill(count + 1)
+                spare_tasks += map(_copy_of, list(epoch.ledger.dealt)[count:])
+            after = layers.sampler_epochs(), layers.save_generators()
+            return cls(epoch, spare_tasks, epochs, *after, _global_seed(config))
         finally:
-            self._after_drawing = self._set_epochs(actual)  # some advance by themselves
-            self._generators = save_generators(loader._holders())
+            layers.set_epochs(epochs, [])
+            layers.restore_generators(generators)
 
-    def _was_reseeded(self, loader: Options) -> bool:
-        return save_generators(loader._holders()) != self._generators
-
-    def generators(self, loader: Options) -> list[dict[str, str]]:
-        """As they would be without the preload."""
-        if self.epoch is None or self._was_reseeded(loader):
-            return save_generators(loader._holders())
-        return self.epoch.progress.generators
-
-    def claim(self, loader: Options, number: int | None) -> Epoch | None:
-        """The preloaded epoch, if it is the right one. Either way it is no longer held."""
-        if self._epochs_at_end is not None:
-            self._step, self._epochs_at_end = int(_sampler_epochs(loader) != self._epochs_at_end), None
-        if self.epoch is None:
-            return None
-        is_right = (
-            number == self.epoch.progress.epoch
-            and [keeper.epoch for keeper in self._keepers] == self._guesses
-            and _dataset_epochs(loader) == self._dataset_epochs
-            and not self._was_reseeded(loader)
+    def has_right_keys(self, config: LoaderConfig, layers: Layers) -> bool:
+        ledger = self.epoch.ledger
+        return (
+            config.sampler is ledger.config.sampler
+            and config.num_workers == ledger.config.num_workers
+            and layers.are_at(ledger.opening)
+            and (config.is_stream or layers.dataset_epochs() == ledger.opening.dataset_epochs)
+            and _global_seed(config) == self.global_seed
         )
-        if is_right:
-            self._set_epochs(self._after_drawing)
-        else:
-            restore_generators(loader._holders(), self.generators(loader))
-        epoch, self.epoch = self.epoch, None
-        return epoch if is_right else None
+
+    def has_right_batches(self, config: LoaderConfig, layers: Layers, number: int) -> bool:
+        ledger = self.epoch.ledger
+        return (
+            number == ledger.opening.epoch
+            and layers.dataset_epochs() == ledger.opening.dataset_epochs
+            and WorkerSpec.of(config).works_like(WorkerSpec.of(ledger.config))
+            and self.epoch.pool.is_running
+        )
+
+    def accept_keys(self, layers: Layers) -> None:
+        layers.set_epochs(self.epochs_after, [])
+        layers.restore_generators(self.generators_after)

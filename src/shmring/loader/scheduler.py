@@ -1,88 +1,91 @@
 """Dealing one epoch's tasks to workers, and taking them back in order. The schedule is torch's, since a
 batch's random augmentations depend on which worker makes it, and after which others."""
 
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from time import monotonic
 
-from .crews import Crew, Task
-from .fetch import EXHAUSTED
+from ..workers import Task, WorkerPool
+from .fetch import InlinePool
+from .ledger import Ledger
+from .messages import BatchTask
+
+Pool = WorkerPool | InlinePool
 
 
 class TimedOut(RuntimeError):
     pass
 
 
-class Schedule:
-    def __init__(
-        self,
-        crew: Crew,
-        tasks: Iterator[Task],
-        window: int,
-        in_order: bool,
-        timeout: float,
-        first_worker: int,
-    ) -> None:
-        self.crew, self.window = crew, window
-        self.dealt: deque[Task] = deque()
+def _wait_until(pool: Pool, find: Callable[[], Task | None], timeout: float) -> None:
+    deadline = timeout and monotonic() + timeout
+    while find() is None:
+        if not pool.receive(True) and deadline and monotonic() > deadline:
+            raise TimedOut(f"DataLoader timed out after {timeout} seconds")
+
+
+def wait_for(pool: Pool, tasks: Iterable[Task], timeout: float) -> None:
+    for task in tasks:
+        _wait_until(pool, lambda: task if task.is_done else None, timeout)  # noqa: B023
+
+
+class Scheduler:
+    def __init__(self, pool: Pool, ledger: Ledger) -> None:
+        self.pool, self._ledger = pool, ledger
+        config = ledger.config
+        self._window, self._in_order, self._timeout = config.window, config.in_order, config.timeout
         self.all_dealt = False
-        self._tasks, self._in_order, self._timeout = tasks, in_order, timeout
-        self._turns = deque(range(crew.size))  # the workers that have more to give
-        self._turns.rotate(-first_worker)
-        self._loads = [0] * crew.size
+
+    def deal(self, task: BatchTask, worker: int = -1) -> None:
+        ledger = self._ledger
+        if worker < 0:
+            worker = ledger.turns[0] if self._in_order else min(ledger.turns, key=self._load)
+            ledger.turns.rotate(-1)
+        task.worker = worker
+        ledger.dealt.append(task)
+        if not task.is_done:
+            self.pool.submit(task)
+
+    def _load(self, worker: int) -> int:
+        return sum(task.worker == worker for task in self._ledger.dealt)
 
     def fill(self, window: int) -> None:
-        while len(self.dealt) < window and not self.all_dealt:
-            try:
-                task = next(self._tasks, None)
-            except Exception as error:  # the sampler's: it takes the place of the batch
-                task = Task(None).fail(error)
-            if task is None:
+        ledger = self._ledger
+        while len(ledger.dealt) < window and not self.all_dealt:
+            if ledger.turns and (ledger.waiting or ledger.source.draw(ledger.waiting)):
+                self.deal(ledger.waiting[0])
+                ledger.waiting.popleft()
+            else:
                 self.all_dealt = True
-                return
-            task.worker = self._turns[0] if self._in_order else min(self._turns, key=self._loads.__getitem__)
-            self._turns.rotate(-1)
-            self._loads[task.worker] += 1
-            if task.outcome is None:
-                self.crew.submit(task)
-            self.dealt.append(task)
-
-    def _retire(self, worker: int) -> None:
-        if worker in self._turns:
-            self._turns.remove(worker)
-            self.all_dealt = not self._turns
 
     def collect(self) -> None:
-        """Takes in all the replies that have come, without waiting."""
-        while self.crew.receive(False):
+        """Takes in the replies that have come, and notices if every worker's stream has ended."""
+        while self.pool.receive(False):
             pass
-        for task in self.dealt:
-            if task.outcome == EXHAUSTED:
-                self._retire(task.worker)
+        ended = {task.worker for task in self._ledger.dealt if task.is_exhausted}
+        self.all_dealt |= ended.issuperset(self._ledger.turns)
 
-    def _wait(self) -> Task:
-        deadline = self._timeout and monotonic() + self._timeout
-        while True:
-            for task in self.dealt:
-                if task.outcome is not None:
-                    self.dealt.remove(task)
-                    return task
-                if self._in_order:
-                    break
-            if not self.crew.receive(True) and deadline and monotonic() > deadline:
-                raise TimedOut(f"DataLoader timed out after {self._timeout} seconds")
+    def _find_done(self) -> BatchTask | None:
+        dealt = self._ledger.dealt
+        if self._in_order:
+            return dealt[0] if dealt[0].is_done else None
+        return next((task for task in dealt if task.is_done), None)
 
-    def next_task(self) -> Task | None:
-        """The next that has a batch or a failure."""
+    def take(self) -> BatchTask | None:
+        """Takes tasks up to the next that has a batch or an error, and returns that."""
+        ledger = self._ledger
         while True:
-            if not self.dealt:
+            if not ledger.dealt:
                 self.fill(1)
-                if not self.dealt:
+                if not ledger.dealt:
                     return None
-            task = self._wait()
-            self._loads[task.worker] -= 1
-            if task.outcome == EXHAUSTED:
-                self._retire(task.worker)
-            self.fill(self.window)
-            if task.outcome != EXHAUSTED:
+            while (task := self._find_done()) is None:
+                _wait_until(self.pool, self._find_done, self._timeout)
+            ledger.taken.append(task)
+            ledger.dealt.remove(task)
+            is_exhausted = task.reply is None and task.error is None
+            if is_exhausted and task.worker in ledger.turns:
+                ledger.turns.remove(task.worker)
+            if self._window:
+                self.fill(self._window)
+            if not is_exhausted:
                 return task

@@ -35,6 +35,11 @@ class RecordStream(ABC, Generic[Item]):
         return _MappedStream(self, fn)
 
 
+def split(stream: RecordStream[Any]) -> tuple[Callable[[], Iterator[bytes]], Decoders]:
+    """For a loader: the function that starts a pass over the undecoded records, and the decoders."""
+    return stream._raw, stream._decoders
+
+
 class _MappedStream(RecordStream[Any]):
     def __init__(self, parent: RecordStream[Any], fn: Callable[[Any], Any]) -> None:
         self._parent = parent

@@ -1,0 +1,20 @@
+"""Worker processes: starting, watching, replacing and stopping them, and their requests and replies."""
+
+from .errors import PackedError, WorkerDied, pack, unpack
+from .pool import IdleQueues, Task, WorkerPool
+from .processes import CHECK_INTERVAL, ProcessGroup
+from .serving import Allocator, Handler
+
+__all__ = [
+    "CHECK_INTERVAL",
+    "Allocator",
+    "Handler",
+    "IdleQueues",
+    "PackedError",
+    "ProcessGroup",
+    "Task",
+    "WorkerDied",
+    "WorkerPool",
+    "pack",
+    "unpack",
+]

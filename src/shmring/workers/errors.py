@@ -3,9 +3,7 @@
 import pickle
 import traceback
 from types import MemberDescriptorType
-from typing import Any
-
-Packed = tuple[bytes | None, str, str]  # the pickled exception if it can be pickled, a summary, the traceback
+from typing import Any, NamedTuple
 
 _HEAP_TYPE = 1 << 9
 
@@ -16,6 +14,12 @@ class WorkerDied(RuntimeError):
 
 class WorkerTraceback(Exception):
     """The cause of a worker's exception: where it was raised."""
+
+
+class PackedError(NamedTuple):
+    pickled: bytes | None  # None if the exception cannot be pickled
+    summary: str
+    traceback: str
 
 
 def _built_in_base(kind: type[BaseException]) -> Any:
@@ -51,7 +55,7 @@ class _ByFields:
         return _rebuild, (kind, arguments, fields | ((state[0] or {}) if state else {}))
 
 
-def pack(error: BaseException, where: str) -> Packed:
+def pack(error: BaseException, where: str) -> PackedError:
     kind = type(error)
     pickles_itself = kind.__reduce__ is not _built_in_base(kind).__reduce__
     try:
@@ -59,10 +63,11 @@ def pack(error: BaseException, where: str) -> Packed:
     except Exception:
         pickled = None
     summary = "".join(traceback.format_exception_only(error)).strip()
-    return pickled, f"{summary} (in {where})", f"in {where}:\n{''.join(traceback.format_exception(error))}"
+    trace = "".join(traceback.format_exception(error))
+    return PackedError(pickled, f"{summary} (in {where})", f"in {where}:\n{trace}")
 
 
-def unpack(packed: Packed) -> BaseException:
+def unpack(packed: PackedError) -> BaseException:
     pickled, summary, trace = packed
     try:
         error: BaseException = pickle.loads(pickled or b"")

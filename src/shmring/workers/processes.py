@@ -1,132 +1,194 @@
-"""Supervision: starting child processes, noticing their death, and making sure that they end."""
+"""Supervision: starting child processes, noticing their death, and making sure that they end.
 
-import fcntl
+A ProcessGroup belongs to the process that made it. A copy inherited through a fork does nothing."""
+
 import multiprocessing
+import multiprocessing.connection
+import multiprocessing.popen_fork  # a fork during another thread's import leaves that module locked
+import multiprocessing.process
+import multiprocessing.util
 import os
+import select
 import signal
 import time
-import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from multiprocessing import resource_tracker
-from multiprocessing.connection import Connection
-from multiprocessing.process import BaseProcess
+from multiprocessing.context import BaseContext
 from typing import Any
 
+from .child import JOB_SIGNALS, run_child
+
 CHECK_INTERVAL = 0.1  # seconds between looks at the children
-_GRACE = 0.5  # seconds that a child has to leave before it is killed
+_GRACE = 5.0  # seconds that a child has to finish before it is killed
+_FORK_SERVER_GONE = 255  # the exit code that multiprocessing then gives all of its children
 
-_lifelines: weakref.WeakSet[Connection] = weakref.WeakSet()
-
-
-def _drop_lifelines() -> None:
-    for lifeline in list(_lifelines):
-        lifeline.close()
+_parent_pipes: set[multiprocessing.connection.Connection] = set()
+_processes: set[Any] = set()
 
 
-os.register_at_fork(after_in_child=_drop_lifelines)
+def _unlist(process: Any) -> None:
+    """`Process.close` would refuse a child that someone else has reaped."""
+    _processes.discard(process)
+    vars(multiprocessing.process)["_children"].discard(process)
 
 
-def _die_with_parent(lifeline: Connection) -> None:
-    """Has the kernel kill us when the pipe's other end closes. Unlike a watchdog thread, that needs no GIL;
-    unlike PR_SET_PDEATHSIG, it follows the parent process and not one of its threads."""
-    os.set_inheritable(lifeline.fileno(), False)
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-    if lifeline.poll():
-        os._exit(1)
+def _disown_children() -> None:
+    while _parent_pipes:
+        _parent_pipes.pop().close()
+    for process in list(_processes):
+        _unlist(process)
 
 
-def _run_child(lifeline: Connection, target: Callable[..., None], *arguments: Any) -> None:
-    # Ctrl-C reaches the whole group, and is the parent's to answer. SIG_IGN would pass to subprocesses.
-    signal.set_wakeup_fd(-1)
-    signal.signal(signal.SIGINT, lambda *_: None)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
-    _die_with_parent(lifeline)
-    multiprocessing.current_process().daemon = False  # so it may have children; the parent still ends it
-    target(*arguments)
+os.register_at_fork(after_in_child=_disown_children)
 
 
 @contextmanager
-def _ctrl_c_held_back(start_method: str) -> Iterator[None]:
-    """Children inherit the mask, which covers them until they have a handler. A fork server would keep it."""
+def _job_signals_held_back(start_method: str) -> Iterator[None]:
+    """Children inherit the mask, which covers them until they have handlers. A fork server would keep it."""
     if start_method == "spawn":
         resource_tracker.ensure_running()  # starting it resets the mask
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, () if start_method == "forkserver" else {signal.SIGINT})
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, () if start_method == "forkserver" else JOB_SIGNALS)
     try:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _stop(
-    parent: int,
-    children: list[tuple[BaseProcess, Connection]],
-    dismiss: Callable[[], None],
-    clean: Callable[[], None],
-) -> None:
-    if os.getpid() != parent:
-        return
-    try:
-        dismiss()
-        deadline = time.monotonic() + _GRACE
-        for process, _ in children:
-            process.join(max(0, deadline - time.monotonic()))
-    finally:
-        for process, lifeline in children:
-            process.kill()
-            process.join()
-            process.close()
-            lifeline.close()
-        clean()
+def _kill(pid: int) -> None:
+    with suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)
 
 
-class Children:
-    """Runs `target` once for each tuple of arguments, until `stop()` or garbage collection.
+class _Child:
+    """Anyone may reap it first: another thread, a SIGCHLD handler, or the kernel if SIGCHLD is ignored."""
 
-    Stopping calls `dismiss`, which should make them return, and `clean` once they have gone."""
-
-    def __init__(
-        self,
-        context: Any,
-        target: Callable[..., None],
-        argument_lists: Sequence[tuple[Any, ...]],
-        dismiss: Callable[[], None],
-        clean: Callable[[], None],
-    ) -> None:
-        context = context or multiprocessing.get_context()
-        self._parent = os.getpid()
-        self._children: list[tuple[BaseProcess, Connection]] = []
-        self.stop = weakref.finalize(self, _stop, self._parent, self._children, dismiss, clean)
-        self.stop.atexit = False  # multiprocessing ends daemons at exit, all at once
+    def __init__(self, context: Any, target: Callable[..., None], arguments: tuple[Any, ...]) -> None:
+        self._start_method = context.get_start_method()
+        self._has_exited = False
+        their_end, self._pipe = multiprocessing.Pipe(duplex=False)
+        _parent_pipes.add(self._pipe)
+        self._process = context.Process(
+            target=run_child, args=(their_end, self._start_method, target, *arguments), daemon=True
+        )
         try:
-            for arguments in argument_lists:
-                theirs, ours = multiprocessing.Pipe(duplex=False)
-                _lifelines.add(ours)
-                with theirs, _ctrl_c_held_back(context.get_start_method()):
-                    process = context.Process(
-                        target=_run_child, args=(theirs, target, *arguments), daemon=True
-                    )
-                    process.start()
-                    self._children.append((process, ours))
+            with their_end, _job_signals_held_back(self._start_method):
+                self._process.start()
+                _processes.add(self._process)
+                # The child ignores SIGTERM, and programs terminate whatever `active_children()` lists.
+                self._process._popen.terminate = partial(_kill, self._process.pid)
         except BaseException:
-            self.stop()
+            self.release()
             raise
 
+    def _pipe_closes_within(self, seconds: float) -> bool:
+        closed = select.poll()
+        closed.register(self._pipe, select.POLLERR)
+        return bool(closed.poll(seconds * 1000))
+
+    def _look(self) -> bool:
+        if self._start_method == "forkserver":
+            code = self._process.exitcode
+            return code is not None and (code != _FORK_SERVER_GONE or self._pipe_closes_within(0))
+        try:
+            os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return True
+        return self._process.exitcode is not None
+
+    def has_exited(self) -> bool:
+        self._has_exited = self._has_exited or self._look()
+        return self._has_exited
+
+    def wait(self, deadline: float) -> None:
+        pause = 0.00005
+        while not self.has_exited() and time.monotonic() < deadline:
+            # The pipe closes just before the exit, unless some other process has inherited the child's end.
+            if self._pipe_closes_within(0.01) and not self.has_exited():
+                time.sleep(pause)
+                pause = min(1.5 * pause, 0.01)
+
+    def kill(self) -> None:
+        if not self.has_exited():
+            _kill(self._process.pid)
+
+    def release(self) -> None:
+        _unlist(self._process)
+        _parent_pipes.discard(self._pipe)
+        self._pipe.close()
+
     @property
-    def running(self) -> bool:
-        return self.stop.alive and os.getpid() == self._parent
+    def exit_code(self) -> int | None:
+        code: int | None = self._process.exitcode
+        return code
 
-    def exit_code(self, index: int) -> int | None:
-        return self._children[index][0].exitcode
-
-    def obituary(self, index: int) -> str:
-        process = self._children[index][0]
-        code = process.exitcode or 0
+    def describe_exit(self) -> str:
+        code, exited = self.exit_code, f"(pid {self._process.pid}) exited unexpectedly"
+        if code is None:
+            return f"{exited}; the program ignores or handles SIGCHLD, so the cause is unknown"
         if code >= 0:
-            return f"(pid {process.pid}) exited unexpectedly with code {code}"
+            return f"{exited} with code {code}"
         name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
-        hint = " (out of memory?)" if -code == signal.SIGKILL else ""
-        return f"(pid {process.pid}) exited unexpectedly: it was killed by {name}{hint}"
+        return f"{exited}: it was killed by {name}{' (out of memory?)' * (-code == signal.SIGKILL)}"
+
+
+def _end(children: list[_Child]) -> None:
+    for child in children:
+        child.kill()
+    deadline = time.monotonic() + _GRACE  # even SIGKILL waits for a stuck disk
+    for child in children:
+        child.wait(deadline)
+        child.release()
+
+
+def _stop(children: dict[int, _Child], ask_to_stop: Callable[[], None], clean_up: Callable[[], None]) -> None:
+    try:
+        ask_to_stop()
+        deadline = time.monotonic() + _GRACE
+        for child in children.values():
+            child.wait(deadline)
+    finally:
+        _end(list(children.values()))
+        children.clear()
+        clean_up()
+
+
+class ProcessGroup:
+    """Numbered children, which live until `stop()`, garbage collection or the program's exit.
+
+    Stopping calls `ask_to_stop`, which should make them return, and `clean_up` once they have gone."""
+
+    def __init__(
+        self, context: BaseContext | None, ask_to_stop: Callable[[], None], clean_up: Callable[[], None]
+    ) -> None:
+        self._context = context or multiprocessing.get_context()
+        self._pid = os.getpid()
+        self._children: dict[int, _Child] = {}
+        # Unlike atexit, this also runs when the owner is itself a multiprocessing child.
+        self._finalizer = multiprocessing.util.Finalize(
+            self, _stop, (self._children, ask_to_stop, clean_up), exitpriority=20
+        )
+
+    def start(self, number: int, target: Callable[..., None], *arguments: Any) -> None:
+        """Runs `target` as child `number`, after killing any child that has that number."""
+        if number in self._children:
+            _end([self._children.pop(number)])
+        self._children[number] = _Child(self._context, target, arguments)
+
+    def stop(self) -> None:
+        self._finalizer()
+
+    @property
+    def is_running(self) -> bool:
+        return self._finalizer.still_active() and os.getpid() == self._pid
+
+    def has_exited(self, number: int) -> bool:
+        return self._children[number].has_exited()
+
+    def exit_code(self, number: int) -> int | None:
+        """None while it runs, and if the program has reaped it."""
+        return self._children[number].exit_code
+
+    def describe_exit(self, number: int) -> str:
+        return self._children[number].describe_exit()

@@ -1,0 +1,1 @@
+"""Checkpoints: what they hold, how it is gathered cheaply, and how it is stored."""

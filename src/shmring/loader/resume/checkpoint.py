@@ -1,127 +1,134 @@
-"""How far an epoch has got, and how to get there again.
+"""What a checkpoint holds. The names of these classes and of their fields are stored, so changing one needs a
+new version and a migration."""
 
-A map-style epoch is resumed by replaying its sampler from the state that it started in, without loading
-anything. A digest of the indices shows whether the replay gave the same ones."""
+from dataclasses import dataclass, field, replace
 
-import copy
-import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any
+from .frozen import Frozen
 
-from ..fetch import Bookmark, is_stateful
-from ..wrappers import epoch_of, follows_epoch
-
-VERSION = 1
-_DIGEST_MODULUS = 2**53 - 111  # a prime that any JSON reader holds exactly
+UNTIL_END = -1
 
 
-class OtherIndices(Exception):
-    pass
+class Diverged(Exception):
+    """A replay did not give what the saved run had."""
 
 
-def _fingerprint(request: Any) -> int:
-    """Of a batch's length and first index: enough to tell one order from another, at no cost per sample."""
-    if isinstance(request, int):
-        return request
-    if isinstance(request, list | tuple | range) or getattr(request, "ndim", 0) > 0:
-        return len(request) + (31 * _fingerprint(request[0]) if len(request) else 0)
-    if hasattr(request, "item"):  # a numpy scalar or a tensor
-        return _fingerprint(request.item())
-    return zlib.crc32(request.encode(errors="replace")) if isinstance(request, str) else 0
+@dataclass(frozen=True)
+class Seeds:
+    base: int | None  # None if the workers' generators go on from the epoch before
+    pipe: int | None  # for torch's DataPipes
+    epoch: int
+    rank: int
+    ranks: int
 
 
-def lacks_state(dataset: Any) -> str:
-    return (
-        f"{type(dataset).__name__} is iterable, so it needs state_dict and load_state_dict methods,"
-        " and a state that can be pickled"
-    )
+@dataclass(frozen=True)
+class Snapshot:
+    """A dataset or sampler, `steps` batches into a pass."""
+
+    steps: int
+    generators: Frozen | None
+    state: Frozen | None
+    generators_after: Frozen | None = None  # a stream's, one batch later, if it draws from them
+    digest: int = 0  # of a sampler's keys so far
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """A dataset or sampler between passes.
+
+    Many apply a loaded state in their next pass, so the state at the end of one pass would make the next one
+    empty. A resume therefore goes back to `origin`, redoes `lead_up[0]` batches of that pass, and redoes a
+    further pass for each further number. It loads `state` only if that has not led to it."""
+
+    generators: Frozen | None
+    state: Frozen | None
+    origin: Snapshot | None = None
+    lead_up: list[int] = field(default_factory=list)
 
 
 @dataclass
-class Progress:
-    """The fields of a checkpoint. With `started` false, it is the point before an epoch."""
+class WorkerPosition:
+    """A worker's last snapshot, and the delivered tasks that lead on from it."""
+
+    baseline: Baseline | None = None
+    snapshot: Snapshot | None = None
+    salt: int | None = None  # reseeds a worker whose saved generators are missing or another's
+    # Map-style: the batch and piece numbers of the tasks since the snapshot.
+    redo: list[list[int]] = field(default_factory=list)
+    # Streams: runs of [samples asked for, times] since the pass began; [step, fingerprint] of some batches;
+    # and the generators before those steps, as text, where someone else had drawn from them.
+    runs: list[list[int]] = field(default_factory=list)
+    marks: list[list[int]] = field(default_factory=list)
+    generators_before: dict[str, Frozen] = field(default_factory=dict)
+    has_ended: bool = False
+    # Without workers, the dataset itself is asked when the checkpoint is taken.
+    current: Snapshot | None = None
+
+
+@dataclass(frozen=True)
+class SamplerPosition:
+    drawn: int
+    digest: int | None
+    fingerprints: list[int] = field(default_factory=list)  # of the last keys that the digest does not cover
+    snapshot: Snapshot | None = None  # from before the first batch that is still needed
+    current: Snapshot | None = None  # if none is needed
+    length: int | None = None
+    has_ended: bool = False
+    version_1_digest: int | None = None
+
+
+@dataclass(frozen=True)
+class Opening:
+    """All that decides an epoch's order."""
 
     epoch: int
-    is_first: bool  # whether no epoch ran before it
-    seed: int | None
-    rank: int
-    # As they were before the epoch; the generators are the loader's, then each sampler's.
+    is_first: bool
     sampler_epochs: list[int | None]
-    generators: list[dict[str, str]]
-    started: bool = False
-    global_generators: dict[str, str] = field(default_factory=dict)
-    later_generators: list[dict[str, str]] = field(default_factory=list)  # when it was saved
-    # Map-style: batches drawn from the sampler, their digest, and the numbers of those not yet delivered.
-    drawn: int = 0
-    digest: int = 0
-    pending: set[int] = field(default_factory=set)
-    # Iterable: each worker's place, and whose turn it is. None if the dataset cannot say where it is.
-    bookmarks: list[Bookmark] | None = field(default_factory=list)
-    next_worker: int = 0
+    dataset_epochs: list[int | None]
+    generators: Frozen  # the loader's and the samplers'
+    global_generators: Frozen
+    sampler: Baseline | None = None
 
-    def draw(self, request: Any) -> tuple[int, Any]:
-        self.digest = (self.digest * 1_000_003 + _fingerprint(request)) % _DIGEST_MODULUS
-        self.pending.add(self.drawn)
-        self.drawn += 1
-        return self.drawn - 1, request
 
-    def replay(self, batches: Iterator[tuple[int, Any]], saved: "Progress") -> list[tuple[int, Any]]:
-        """Draws what `saved` had drawn, and returns what it had not delivered."""
-        if not saved.drawn:  # a sampler takes its seed with its first index
-            return list(islice(batches, 1))
-        undelivered = []
-        for number, request in islice(batches, saved.drawn):
-            if number in saved.pending:
-                undelivered.append((number, request))
-            else:
-                self.pending.discard(number)
-        # Often only one rank's state is saved; the others have other indices, but are as far along.
-        if self.rank == saved.rank and (self.drawn, self.digest) != (saved.drawn, saved.digest):
-            raise OtherIndices(
-                "the sampler did not repeat the saved epoch's indices: the dataset, the batch size or the"
-                " sampler has changed, or its order depends on more than its `epoch` and random generators"
-            )
-        return undelivered
+@dataclass(frozen=True)
+class Progress:
+    """How far an epoch has got."""
 
-    def restore_epochs(self, samplers: list[Any]) -> None:
-        for sampler, epoch in zip(samplers, self.sampler_epochs, strict=False):
-            if epoch is not None and epoch_of(sampler) not in (None, epoch):
-                if follows_epoch(sampler):
-                    sampler.set_epoch(epoch)
-                else:
-                    sampler.epoch = epoch
+    opening: Opening
+    seeds: Seeds | None
+    sampler: SamplerPosition | None  # None for a stream
+    workers: list[WorkerPosition]
+    pending: list[list[int]]  # batch, piece and worker of each undelivered task; the worker may be -1
+    turns: list[int]  # the workers that have more to give, starting with the next
+    skip_rows: int = 0  # those of a stream's first pending piece that were delivered
+    was_interrupted: bool = False  # in the middle of loading, without workers
 
-    def was_left_for(self, next_epoch: int, samplers: list[Any]) -> bool:
-        """Whether `set_epoch` has since asked for a later epoch."""
-        pairs = [(next_epoch, self.epoch), *zip(map(epoch_of, samplers), self.sampler_epochs, strict=False)]
-        return any(now is not None and then is not None and now > then for now, then in pairs)
 
-    def obstacle(self, dataset: Any, iterable: bool, num_workers: int) -> str | None:
-        """Why such a loader cannot go on from here."""
-        if not self.started:
-            return None
-        if self.bookmarks is None or (iterable and not is_stateful(dataset)):
-            return lacks_state(dataset)
-        if bool(self.bookmarks) != iterable:
-            return "the state is from another kind of dataset (map-style or iterable)"
-        if iterable and len(self.bookmarks) != (num_workers or 1):
-            return f"the state is from {len(self.bookmarks)} workers, but num_workers={num_workers}"
-        return None
+@dataclass(frozen=True)
+class Layout:
+    """What all ranks share, so that they decide alike."""
 
-    def to_dict(self) -> dict[str, Any]:
-        return copy.deepcopy({"version": VERSION, **vars(self), "pending": sorted(self.pending)})
+    ranks: int
+    num_workers: int
+    batch_size: int | None
+    piece_size: int | None
 
-    @classmethod
-    def from_dict(cls, state: dict[str, Any]) -> "Progress":
-        fields = copy.deepcopy(dict(state))
-        version = fields.pop("version", None)
-        if version is not None and version != VERSION:
-            raise ValueError(
-                f"this loader state has version {version!r}; this release reads version {VERSION}"
-            )
-        if version is None or fields.keys() != cls.__dataclass_fields__.keys():
-            raise ValueError(f"this is not a loader's state_dict(): its keys are {list(state)}")
-        fields["pending"] = set(fields["pending"])
-        return cls(**fields)
+
+@dataclass(frozen=True)
+class Checkpoint:
+    rank: int
+    seed: int | None
+    layout: Layout | None  # version 1 did not store it
+    now: Opening
+    progress: Progress | None = None  # None between epochs
+    first_seeds: Seeds | None = None  # those that persistent workers were started with
+    baselines: list[Baseline | None] = field(default_factory=list)  # of workers that outlive an epoch
+    preloaded: Opening | None = None
+    epoch_step: int = 1  # by how much preloading expects `set_epoch` to advance
+
+    def restarted(self) -> "Checkpoint":
+        """The point before the epoch that was in progress."""
+        if self.progress is None:
+            return self
+        opening = replace(self.progress.opening, global_generators=self.now.global_generators)
+        return replace(self, now=opening, progress=None, preloaded=None)

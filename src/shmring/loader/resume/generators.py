@@ -1,7 +1,5 @@
-"""Saving and restoring random generators of `random`, numpy and torch, as strings."""
+"""Saving and restoring the random generators of `random`, numpy, torch and Paddle, as plain values."""
 
-import base64
-import json
 import random
 import sys
 from collections.abc import Iterator
@@ -9,77 +7,133 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import numpy.random
+
+from ._inspect import copy_fields, have_fields
+from .frozen import Frozen, freeze
+
+_NUMPY: Any = np.random.mtrand._rand  # the RandomState behind numpy.random's functions
+
+States = dict[str, Any]  # by the name of a library, or of an attribute
 
 
-def _is_generator(value: Any) -> bool:
+def is_generator(value: Any) -> bool:
     torch = sys.modules.get("torch")
     kinds = random.Random, np.random.RandomState, np.random.Generator, *([torch.Generator] if torch else [])
-    return isinstance(value, kinds) and not isinstance(value, random.SystemRandom)
+    return issubclass(type(value), kinds) and not issubclass(type(value), random.SystemRandom)
 
 
-def _save(generator: Any) -> str:
-    if hasattr(generator, "manual_seed"):
-        return base64.b64encode(generator.get_state().numpy()).decode()
+def _with_lists(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {key: _with_lists(value) for key, value in state.items()}
+    return state.tolist() if isinstance(state, np.ndarray) else state
+
+
+def save(generator: Any) -> Any:
     if hasattr(generator, "getstate"):
-        return json.dumps(generator.getstate())
-    state = (
-        generator.get_state(legacy=False)
-        if hasattr(generator, "get_state")
-        else generator.bit_generator.state
-    )
-    return json.dumps(state, default=np.ndarray.tolist)
+        return generator.getstate()
+    if isinstance(generator, np.random.Generator):
+        return _with_lists(generator.bit_generator.state)
+    if not hasattr(generator, "manual_seed"):
+        return _with_lists(generator.get_state(legacy=False))
+    state = generator.get_state()
+    return state.numpy().tobytes() if hasattr(state, "numpy") else state.__getstate__()  # torch, or Paddle
 
 
-def _restore(generator: Any, saved: str) -> None:
-    if hasattr(generator, "manual_seed"):
-        generator.set_state(
-            sys.modules["torch"].from_numpy(np.frombuffer(base64.b64decode(saved), "u1").copy())
-        )
-    elif hasattr(generator, "getstate"):
-        version, words, spare = json.loads(saved)
-        generator.setstate((version, tuple(words), spare))
-    elif hasattr(generator, "get_state"):
-        generator.set_state(json.loads(saved))
+def restore(generator: Any, state: Any) -> None:
+    if hasattr(generator, "getstate"):
+        generator.setstate(state)
+    elif isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    elif not hasattr(generator, "manual_seed"):
+        generator.set_state(state)
+    elif isinstance(state, bytes):
+        generator.set_state(sys.modules["torch"].from_numpy(np.frombuffer(state, np.uint8).copy()))
     else:
-        generator.bit_generator.state = json.loads(saved)
+        kind: Any = type(generator.get_state())
+        paddle_state = kind.__new__(kind)
+        paddle_state.__setstate__(state)
+        generator.set_state(paddle_state)
 
 
-def _global_generators() -> dict[str, Any]:
-    torch = sys.modules.get("torch")
-    return {"random": random, "numpy": np.random, **({"torch": torch.default_generator} if torch else {})}
+def global_generators() -> dict[str, Any]:
+    """Those of the libraries that the program has imported."""
+    generators: dict[str, Any] = {"random": random, "numpy": np.random}
+    if torch := sys.modules.get("torch"):
+        generators["torch"] = torch.default_generator
+    if paddle := sys.modules.get("paddle"):
+        generators["paddle"] = paddle.base.core.default_cpu_generator()
+    return generators
 
 
-def save_globals() -> dict[str, str]:
-    return {name: _save(generator) for name, generator in _global_generators().items()}
+def generators_in(holders: list[Any]) -> dict[str, Any]:
+    """Those in the attributes of some objects, named as in "2.generator" for the third object's."""
+    return {
+        f"{number}.{name}": value
+        for number, holder in enumerate(holders)
+        for name, value in list(getattr(holder, "__dict__", {}).items())
+        if is_generator(value)
+    }
+
+
+def save_all(generators: dict[str, Any]) -> States:
+    return {name: save(generator) for name, generator in generators.items()}
+
+
+def restore_all(generators: dict[str, Any], states: States) -> None:
+    for name in generators.keys() & states.keys():
+        restore(generators[name], states[name])
 
 
 @contextmanager
-def globals_as(saved: dict[str, str]) -> Iterator[None]:
-    """They belong to the program, so they are only borrowed."""
-    generators, present = _global_generators(), save_globals()
+def borrowed(generators: dict[str, Any], states: States) -> Iterator[None]:
+    """Sets the generators to `states`, and afterwards undoes that and all that was drawn."""
+    before = save_all(generators)
     try:
-        for name in generators.keys() & saved.keys():
-            _restore(generators[name], saved[name])
+        restore_all(generators, states)
         yield
     finally:
-        for name, generator in generators.items():
-            _restore(generator, present[name])
+        restore_all(generators, before)
 
 
-def save_generators(holders: list[Any]) -> list[dict[str, str]]:
-    """Those that each keeps in its attributes."""
-    return [
-        {
-            name: _save(value)
-            for name, value in getattr(holder, "__dict__", {}).items()
-            if _is_generator(value)
-        }
-        for holder in holders
-    ]
+def seed_globals(seed: int, numpy_seed: Any) -> None:
+    random.seed(seed)
+    np.random.seed(numpy_seed)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)
+    if paddle := sys.modules.get("paddle"):
+        paddle.seed(seed)
 
 
-def restore_generators(holders: list[Any], states: list[dict[str, str]]) -> None:
-    for holder, generators in zip(holders, states, strict=False):
-        for name, saved in generators.items():
-            if _is_generator(getattr(holder, name, None)):
-                _restore(getattr(holder, name), saved)
+class GeneratorWatch:
+    """Tells whether the global generators, or some others, have been drawn from since the last `mark`.
+
+    Saving their states takes as long as loading a small batch. Python's and numpy's keep their whole state
+    in the object, and comparing that memory takes a hundredth of the time."""
+
+    def __init__(self, others: dict[str, Any]) -> None:
+        self._others, self.generators = others, global_generators() | others
+        self._slow = [value for name, value in self.generators.items() if name not in ("random", "numpy")]
+        self.mark()
+
+    def mark(self) -> None:
+        self._objects = [vars(random)["_inst"], _NUMPY, _NUMPY._bit_generator]
+        self._fields, self._states = copy_fields(self._objects), list(map(save, self._slow))
+        self._frozen: Frozen | None = None
+
+    def has_changed(self) -> bool:
+        return not have_fields(self._objects, self._fields) or list(map(save, self._slow)) != self._states
+
+    def freeze(self) -> Frozen:
+        """Their states now. This also marks them."""
+        if self._frozen is None or self.has_changed():
+            self.mark()
+            self._frozen = freeze(save_all(self.generators))
+        return self._frozen
+
+    def freeze_others(self) -> Frozen:
+        return freeze(save_all(self._others))
+
+    def restore(self, frozen: Frozen | None) -> None:
+        if frozen is not None:
+            restore_all(self.generators, frozen.thaw())

@@ -1,15 +1,17 @@
-"""What to fetch: orders, shards and batches of indices."""
+"""The samplers of our own: orders, shards and batches of indices."""
 
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sized
-from itertools import chain, islice
+from itertools import chain, islice, repeat
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
 
 _SHUFFLE_STREAM = 0  # tells the shuffle's seed from the workers'
 _LISTED_AT_ONCE = 1 << 14
+_PLAIN_ITERATORS = GeneratorType, chain  # for which islice is safe, and faster
 
 
 def _rank_and_world_size() -> tuple[str, str]:
@@ -20,9 +22,10 @@ def _rank_and_world_size() -> tuple[str, str]:
     return os.environ.get("RANK", "0" if size == "1" else "unset"), size
 
 
-def own_rank() -> int:
-    rank = _rank_and_world_size()[0]
-    return int(rank) if rank.isdecimal() else 0
+def own_rank() -> tuple[int, int]:
+    """This process's rank, and the number of ranks."""
+    rank, size = _rank_and_world_size()
+    return int(rank) if rank.isdecimal() else 0, int(size) if size.isdecimal() else 1
 
 
 class Order:
@@ -66,12 +69,17 @@ class Order:
             yield shard[start : start + _LISTED_AT_ONCE].tolist()
 
 
+def take(items: Iterator[Any], count: int) -> Iterator[Any]:
+    """`islice`, without calling `__iter__` again: that may rewind, or be missing."""
+    return islice(items, count) if type(items) in _PLAIN_ITERATORS else map(next, repeat(items, count))
+
+
 def in_batches(items: Iterator[Any], size: int, drop_last: bool) -> Iterator[list[Any]]:
     """If `items` fails, what came before the failure is still delivered."""
     while True:
         batch: list[Any] = []
         try:
-            batch.extend(islice(items, size))
+            batch.extend(take(items, size))
         except Exception:
             if batch and not drop_last:
                 yield batch

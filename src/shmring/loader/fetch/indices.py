@@ -1,0 +1,76 @@
+"""Loading from a map-style dataset."""
+
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
+
+from ..messages import Fetched, Note
+from ..resume.checkpoint import Baseline, Snapshot, WorkerPosition
+from ..resume.fingerprint import are_equal
+from ..resume.frozen import Frozen
+from .fetcher import Fetcher
+
+
+class IndexFetcher(Fetcher):
+    _has_changed = False  # since the last snapshot
+    _saved_generators: Frozen | None = None
+
+    def restore(self, baseline: Baseline, adjust: Callable[[], None] = lambda: None) -> None:
+        adjust()
+        if not are_equal(self.tracker.owner_state(), baseline.state):
+            self.tracker.load_owner(baseline.state)
+        self.restore_generators(baseline)
+
+    def open(self, position: WorkerPosition, verify: bool) -> None:
+        if snapshot := position.current or position.snapshot:
+            self.tracker.load_owner(snapshot.state)
+            if self._is_inline and not position.current:
+                self._saved_generators = snapshot.generators  # not yet: the sampler is replayed first
+            else:
+                self._watch.restore(snapshot.generators)
+        self._watch.mark()
+
+    def _note(self, needs_redo: bool) -> Note:
+        with self._budget.spending():
+            snapshot = Snapshot(0, self._watch.freeze(), self.tracker.owner_state())
+        return Note(snapshot, needs_redo, problem=self.tracker.problem)
+
+    def _load(self, keys: Any) -> Any:
+        spec, dataset = self._spec, self._spec.dataset
+        if not spec.is_batched:
+            return spec.collate_fn(dataset[keys])
+        if getattr(dataset, "__getitems__", None):
+            return spec.collate_fn(dataset.__getitems__(keys))
+        return spec.collate_fn([dataset[key] for key in keys])
+
+    def _fetch_inline(self, keys: Any) -> Fetched:
+        """The program draws between batches, so only a snapshot from just before one can repeat it."""
+        if self._saved_generators is not None:
+            self._watch.restore(self._saved_generators)
+            self._saved_generators = None
+        note = self._note(True) if monotonic() >= self._budget.due_at else _CHANGED
+        self.is_loading = True
+        try:
+            fetched = Fetched(self._load(keys), 0, note)
+        except Exception:
+            self.is_loading = False
+            raise
+        self.is_loading = False
+        return fetched
+
+    def fetch(self, keys: Any) -> Fetched:
+        if self._is_inline:
+            return self._fetch_inline(keys)
+        batch = self._load(keys)
+        if not (self._has_changed or self.tracker.has_owner or self._watch.has_changed()):
+            return Fetched(batch, 0, None)
+        self._has_changed = monotonic() < self._budget.due_at
+        return Fetched(batch, 0, _CHANGED if self._has_changed else self._note(False))
+
+    def current(self) -> Snapshot | None:
+        return (
+            None if self.is_loading else Snapshot(0, self._watch.freeze_others(), self.tracker.owner_state())
+        )
+
+
+_CHANGED = Note()

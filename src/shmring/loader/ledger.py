@@ -1,0 +1,182 @@
+"""An epoch's tasks on their way to the consumer, and from them, the position that a checkpoint stores.
+
+A task is `waiting` once drawn, `dealt` once a worker has it, `taken` while its batch is being put together,
+and then delivered. The ledger holds no process and no delivered batch, so it may outlive its pass."""
+
+from collections import deque
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
+
+from .config import LoaderConfig
+from .fetch import LoaderWorker
+from .messages import BatchTask, Note
+from .resume.checkpoint import Opening, Progress, Seeds, WorkerPosition
+from .resume.layers import Layers
+from .sources import IndexSource, Source
+from .sources.sampling import own_rank
+
+REVOCABLE = 2  # how many delivered batches a checkpoint can count as undelivered
+
+
+class _Delivery(NamedTuple):
+    tasks: list[BatchTask]
+    skip_rows: int  # those of the next task that went into this batch too
+
+
+class Track:
+    """Keeps one worker's position up to date."""
+
+    __slots__ = "position", "problem", "redo"
+
+    def __init__(self, position: WorkerPosition, redo: list[BatchTask]) -> None:
+        self.position = replace(
+            position,
+            runs=[list(run) for run in position.runs],
+            generators_before=dict(position.generators_before),
+            current=None,
+        )
+        self.redo = redo
+        self.problem: str | None = None
+
+    def note(self, note: Note, is_stream: bool) -> None:
+        position = self.position
+        if note.snapshot is not None:
+            position.snapshot, self.redo, self.problem = note.snapshot, [], note.problem
+            if not is_stream:
+                position.baseline = position.salt = None
+            elif first := position.generators_before.get("0"):
+                position.generators_before = {"0": first}
+            else:
+                position.generators_before = {}
+            position.marks = position.marks[:1]
+        if note.mark is not None:
+            position.marks, self.problem = [*position.marks[:1], note.mark], note.problem
+        if note.generators_before is not None:
+            position.generators_before[str(note.generators_before[0])] = note.generators_before[1]
+
+    def add(self, task: BatchTask, is_stream: bool) -> None:
+        note = task.reply and task.reply.note
+        if note:
+            self.note(note, is_stream)
+        if is_stream:
+            runs = self.position.runs
+            if runs and runs[-1][0] == task.size:
+                runs[-1][1] += 1
+            else:
+                runs.append([task.size, 1])
+        elif task.reply is None or (note and note.needs_redo):
+            self.redo.append(task)
+        elif self.redo:
+            self.redo = []
+
+
+class Ledger:
+    def __init__(
+        self, config: LoaderConfig, layers: Layers, opening: Opening, seeds: Seeds, source: Source
+    ) -> None:
+        self.config, self.layers, self.opening, self.seeds, self.source = (
+            config,
+            layers,
+            opening,
+            seeds,
+            source,
+        )
+        self.tracks = [Track(WorkerPosition(), []) for _ in range(config.num_workers or 1)]
+        self.inline: LoaderWorker | None = None
+        self.waiting: deque[BatchTask] = deque()
+        self.dealt: deque[BatchTask] = deque()
+        self.taken: list[BatchTask] = []
+        self.turns = deque(range(len(self.tracks)))  # the workers that have more to give
+        self.skip_rows = 0  # as of the last delivery that cannot be revoked
+        self._deliveries: deque[_Delivery] = deque()
+        self._is_stream = config.is_stream
+        self.is_over = self.is_released = False
+
+    def deliver(self, count: int, skip_rows: int) -> None:
+        """Notes that the first `count` of the taken tasks have gone to the consumer."""
+        tasks = self.taken[:count]
+        self._deliveries.append(_Delivery(tasks, skip_rows))
+        del self.taken[:count]
+        for task in tasks:
+            _empty(task)
+        if len(self._deliveries) > REVOCABLE:
+            tasks, self.skip_rows = self._deliveries.popleft()
+            for task in tasks:
+                self.tracks[task.worker].add(task, self._is_stream)
+
+    def release(self) -> None:
+        """The pass will not go on."""
+        if not self.is_released:
+            self.is_released = True
+            self.source.release(self.is_over)
+            if self.inline is not None and self.inline.fetcher is not None:
+                self.inline.fetcher.release(self.is_over)
+            for task in chain(self.waiting, self.dealt, self.taken):
+                _empty(task)
+
+    def progress(self, revoked: int) -> tuple[Progress, str | None]:
+        """The position, as if the last `revoked` batches had not been delivered; and what it lacks."""
+        tracks = [Track(track.position, list(track.redo)) for track in self.tracks]
+        for copy, track in zip(tracks, self.tracks, strict=True):
+            copy.problem = track.problem
+        deliveries, skip_rows = list(self._deliveries), self.skip_rows
+        kept = max(0, len(deliveries) - revoked)
+        for delivery in deliveries[:kept]:
+            skip_rows = delivery.skip_rows
+            for task in delivery.tasks:
+                tracks[task.worker].add(task, self._is_stream)
+        # A signal handler may find a task in two places.
+        revoked_tasks = (task for delivery in deliveries[kept:] for task in delivery.tasks)
+        pending = list(dict.fromkeys(chain(revoked_tasks, self.taken, self.dealt, self.waiting)))
+        fetcher = self.inline.fetcher if self.inline else None
+        if fetcher is not None:
+            self._ask_inline(tracks[0], pending)
+        for track in tracks:
+            track.position.redo = [[task.number, task.piece] for task in track.redo]
+        sampler = None
+        if isinstance(self.source, IndexSource):
+            needed = chain(pending, *(track.redo for track in tracks))
+            sampler = self.source.position(min(needed, key=_number, default=None), own_rank()[1] > 1)
+        progress = Progress(
+            self.opening,
+            self.seeds,
+            sampler,
+            [track.position for track in tracks],
+            [[task.number, task.piece, task.worker] for task in pending],
+            list(self.turns),
+            skip_rows,
+            fetcher is not None and fetcher.is_loading,
+        )
+        problems = [self.source.problem, *(track.problem for track in tracks)]
+        return progress, next(filter(None, problems), fetcher.tracker.problem if fetcher else None)
+
+    def _ask_inline(self, track: Track, pending: list[BatchTask]) -> None:
+        assert self.inline and self.inline.fetcher
+        if not pending:
+            track.position.current = self.inline.fetcher.current()
+            if track.position.current and not self._is_stream:
+                track.redo, track.position.baseline, track.position.snapshot = [], None, None
+        for number, task in enumerate(pending):
+            # What was noted before a batch was loaded holds whether or not it is delivered.
+            if note := task.reply and task.reply.note:
+                before = note.generators_before
+                if number and note.snapshot and note.snapshot.generators and self._is_stream:
+                    before = note.snapshot.steps, note.snapshot.generators
+                snapshot = None if number else note.snapshot
+                track.note(Note(snapshot, generators_before=before, problem=note.problem), self._is_stream)
+
+
+def _number(task: BatchTask) -> int:
+    return task.number
+
+
+def _empty(task: BatchTask) -> None:
+    task.request = task.pinned = None
+    if task.reply is not None:
+        task.reply.batch = None
+    elif task.error is not None:
+        task.error = _FAILED  # the real one holds its traceback's frames
+
+
+_FAILED = RuntimeError("loading this batch failed")

@@ -1,0 +1,115 @@
+"""The only code that looks inside samplers and datasets: for the epochs and random generators that decide an
+order, also where one wraps another."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from .checkpoint import Opening
+from .fingerprint import are_equal
+from .frozen import Frozen, freeze
+from .generators import generators_in, restore_all, save_all
+
+_DATASET_NAMES = "dataset", "datasets"
+_SAMPLER_NAMES = "batch_sampler", "sampler"
+
+
+def _attribute(holder: Any, name: str) -> Any:
+    with suppress(Exception):  # a property or a `__getattr__` may raise anything
+        return getattr(holder, name)
+
+
+def epoch_of(holder: Any) -> int | None:
+    epoch = _attribute(holder, "epoch")
+    return int(epoch) if isinstance(epoch, int | np.integer) else None
+
+
+def follows_epoch(holder: Any) -> bool:
+    return callable(_attribute(holder, "set_epoch"))
+
+
+def _wrapped(layer: Any, names: tuple[str, ...]) -> Iterator[Any]:
+    for name, value in list((_attribute(layer, "__dict__") or {}).items()):
+        for inner in value if name == "datasets" and isinstance(value, list | tuple) else [value]:
+            if inner is not None and (name in names or follows_epoch(type(inner))):
+                yield inner
+
+
+def _layers(outer: Any, names: tuple[str, ...], known: list[Any], outermost: bool = False) -> list[Any]:
+    """Outermost first. With `outermost`, only those with a `set_epoch` that no other such one wraps."""
+    layers, seen = [outer], {id(outer), *map(id, known)}
+    for layer in layers:
+        for inner in () if outermost and follows_epoch(layer) else _wrapped(layer, names):
+            if id(inner) not in seen:
+                seen.add(id(inner))
+                layers.append(inner)
+    return list(filter(follows_epoch, layers)) if outermost else layers
+
+
+def datasets_in(dataset: Any) -> list[Any]:
+    return _layers(dataset, _DATASET_NAMES, [])
+
+
+def forget_loaded_state(dataset: Any) -> None:
+    """A Hugging Face stream would go back to a loaded state in every later pass, until `set_epoch`."""
+    kind = getattr(sys.modules.get("datasets"), "IterableDataset", None)
+    for layer in datasets_in(dataset) if isinstance(kind, type) else ():
+        if isinstance(layer, kind) and "_starting_state_dict" in vars(layer):  # type: ignore[arg-type]
+            layer.load_state_dict({})
+
+
+def _set_epochs(layers: list[Any], epochs: list[int | None]) -> None:
+    for layer, epoch in zip(layers, epochs, strict=False):
+        if epoch is not None and epoch_of(layer) not in (None, epoch):
+            if follows_epoch(layer):
+                layer.set_epoch(epoch)
+            else:
+                with suppress(AttributeError):  # it is derived from something else
+                    layer.epoch = epoch
+
+
+class _Holder:
+    def __init__(self, generator: Any) -> None:
+        self.generator = generator
+
+
+class Layers:
+    """A loader's samplers and datasets. `sampler` is None for an iterable dataset."""
+
+    def __init__(self, sampler: Any, dataset: Any, generator: Any) -> None:
+        self._sampler, self._known = sampler, datasets_in(dataset)
+        self.samplers = [] if sampler is None else _layers(sampler, _SAMPLER_NAMES, self._known)
+        self.epoch_datasets = list(filter(follows_epoch, self._known))
+        self._holders = [_Holder(generator), *self.samplers]
+
+    @property
+    def epoch_samplers(self) -> list[Any]:
+        """Those to tell of an epoch. It is up to them to tell the samplers inside them."""
+        return _layers(self._sampler, _SAMPLER_NAMES, self._known, outermost=True)
+
+    def sampler_epochs(self) -> list[int | None]:
+        return list(map(epoch_of, self.samplers))
+
+    def dataset_epochs(self) -> list[int | None]:
+        return list(map(epoch_of, self.epoch_datasets))
+
+    def set_epochs(self, samplers: list[int | None], datasets: list[int | None]) -> None:
+        _set_epochs(self.samplers, samplers)
+        _set_epochs(self.epoch_datasets, datasets)
+
+    def generators(self) -> dict[str, Any]:
+        return generators_in(self._holders)
+
+    def save_generators(self) -> Frozen:
+        return freeze(save_all(self.generators()))
+
+    def are_at(self, opening: Opening) -> bool:
+        """Whether the samplers would give the order of that epoch."""
+        has_epochs = self.sampler_epochs() == opening.sampler_epochs
+        return has_epochs and are_equal(self.save_generators(), opening.generators)
+
+    def restore_generators(self, saved: Frozen) -> None:
+        restore_all(self.generators(), saved.thaw())

@@ -1,0 +1,119 @@
+"""Asking a dataset or sampler, and its iterator, for their state, in torchdata's order of calls."""
+
+import inspect
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+from .checkpoint import UNTIL_END, Baseline, Snapshot
+from .fingerprint import are_equal
+from .frozen import Frozen, freeze
+
+
+def is_stateful(value: Any) -> bool:
+    try:
+        inspect.signature(value.state_dict).bind()  # some libraries' take arguments
+        return callable(value.load_state_dict)
+    except Exception:  # a `__getattr__` may raise anything
+        return False
+
+
+class StateTracker:
+    """Follows one pass. `owner` is the dataset or sampler, and `baseline` is where it stood before."""
+
+    def __init__(self, owner: Any, baseline: Baseline | None = None) -> None:
+        self._owner = owner if is_stateful(owner) else None
+        self._iterator: Any = None
+        self.has_owner = self.is_stateful = self._owner is not None
+        self.problem: str | None = None  # why the last attempt to get the state failed
+        self.start_from(baseline)
+
+    def start_from(self, baseline: Baseline | None) -> None:
+        self._baseline = baseline
+        self._snapshots: deque[Snapshot] = deque(maxlen=2)
+        self.holds_place = True  # as far as we know: some states say nothing of the position
+
+    def load_owner(self, state: Frozen | None) -> None:
+        self._iterator = None
+        if self._owner is not None and state is not None and "owner" in (parts := state.thaw()):
+            self._owner.load_state_dict(parts["owner"])
+
+    def open(self, iterable: Any, state: Frozen | None = None) -> Iterator[Any]:
+        """After `load_owner` of the same state."""
+        iterator: Any = iter(iterable)
+        self._iterator = iterator if iterator is not self._owner and is_stateful(iterator) else None
+        self.is_stateful = self.has_owner or self._iterator is not None
+        if self._iterator is not None and state is not None and "iterator" in (parts := state.thaw()):
+            iterator.load_state_dict(parts["iterator"])
+        return iterator  # type: ignore[no-any-return]
+
+    def release(self) -> None:
+        self._iterator = None
+
+    @property
+    def has_iterator(self) -> bool:
+        return self._iterator is not None
+
+    def _ask(self, **parts: Any) -> Frozen | None:
+        """A failure must cost only the checkpoint, which nobody may ever ask for."""
+        asked = {name: part for name, part in parts.items() if part is not None}
+        try:
+            state = freeze({name: part.state_dict() for name, part in asked.items()}) if asked else None
+        except Exception as error:
+            names = " or ".join(type(part).__name__ for part in asked.values())
+            self.problem = f"the state_dict() of {names} failed or cannot be pickled: {error!r}"
+            return None
+        self.problem = None
+        return state
+
+    def owner_state(self) -> Frozen | None:
+        return self._ask(owner=self._owner)
+
+    def place(self, steps: int) -> Frozen | None:
+        """The state inside the pass; None if it has not changed with the batches, and so is no position."""
+        state = self._ask(owner=self._owner, iterator=self._iterator)
+        earlier = [snapshot.state for snapshot in self._snapshots if snapshot.steps < steps]
+        self.holds_place = state not in (None, *earlier[-1:], self._baseline and self._baseline.state)
+        return state if self.holds_place else None
+
+    def remember(self, snapshot: Snapshot) -> None:
+        self._snapshots.append(snapshot)
+
+    def lead_up(self, steps: int, has_ended: bool) -> Baseline:
+        """How to bring a copy to this point, with no state or generators yet."""
+        before = self._baseline or Baseline(None, None)
+        if not (self.has_owner and self.holds_place):
+            return Baseline(None, None)
+        if not steps and not has_ended:
+            return Baseline(None, None, before.origin, before.lead_up)
+        for snapshot in reversed(self._snapshots):
+            if snapshot.steps < steps or has_ended:
+                return Baseline(None, None, snapshot, [UNTIL_END if has_ended else steps - snapshot.steps])
+        origin = before.origin or Snapshot(0, before.generators, before.state)
+        return Baseline(None, None, origin, [*before.lead_up, UNTIL_END if has_ended else steps])
+
+    def restore(
+        self,
+        baseline: Baseline,
+        open_pass: Callable[[Snapshot | None], None],
+        step: Callable[[], bool],
+        close_pass: Callable[[], None],
+        adjust: Callable[[], None],
+    ) -> None:
+        """Brings the owner to a point between passes. `step` says whether there was another batch, and
+        `adjust` makes the changes that the program made after the last pass."""
+        if self.has_owner and baseline.state is not None:
+            for number, steps in enumerate(baseline.lead_up):
+                with suppress(Exception):  # the comparison below shows whether that mattered
+                    open_pass(None if number else baseline.origin)
+                    all(step() for _ in (count() if steps == UNTIL_END else range(steps)))
+            adjust()
+            # The state may be from before or after a generator's `finally` block.
+            has_arrived = are_equal(self.owner_state(), baseline.state)
+            close_pass()
+            if not has_arrived and not are_equal(self.owner_state(), baseline.state):
+                self.load_owner(baseline.state)
+        adjust()
+        self.start_from(baseline)

@@ -1,0 +1,25 @@
+"""Tasks for an iterable dataset. Each worker keeps its own position, so they are all alike."""
+
+from collections import deque
+
+from ..config import LoaderConfig
+from ..messages import BatchTask
+
+
+class StreamSource:
+    baseline = None
+    may_use_globals = False
+    problem = None
+
+    def __init__(self, config: LoaderConfig) -> None:
+        self._size = config.piece_size or config.batch_size or 1
+
+    def open(self) -> None:
+        pass
+
+    def draw(self, tasks: deque[BatchTask]) -> bool:
+        tasks.append(BatchTask(self._size, size=self._size))
+        return True
+
+    def release(self, is_over: bool) -> None:
+        pass

@@ -1,0 +1,142 @@
+"""Which workers run an epoch: new ones, persistent ones, or the consumer itself."""
+
+import reprlib
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from ..workers import IdleQueues, Task, WorkerPool
+from .config import LoaderConfig
+from .epoch import Epoch, make_epoch
+from .fetch import InlinePool, LoaderWorker, WorkerSpec
+from .ledger import Ledger, Track
+from .messages import Fetch, Report, Start
+from .resume.checkpoint import Baseline, Seeds, WorkerPosition
+from .resume.generators import borrowed, global_generators
+from .resume.stateful import is_stateful
+from .scheduler import Pool, wait_for
+
+_brief = reprlib.Repr()
+_brief.maxlist = _brief.maxtuple = 64
+
+
+def _describe_keys(tasks: list[Task]) -> str:
+    keys = [_brief.repr(task.request.keys) for task in tasks if isinstance(task.request, Fetch)]
+    return f"; indices in hand: {', then '.join(keys) or 'none'}"
+
+
+class WorkerSet:
+    """Owns the persistent pool, and knows where its workers stood after the last epoch."""
+
+    def __init__(self) -> None:
+        self.first_seeds: Seeds | None = None  # those that persistent workers were started with
+        self.baselines: list[Baseline | None] = []  # empty if unknown, as during an epoch
+        self._kept: tuple[WorkerPool, WorkerSpec] | None = None
+        self._must_go_back = False  # whether they have loaded ahead of `baselines` in vain
+        self._inline: LoaderWorker | None = None
+        self._idle_queues = IdleQueues()
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(WorkerSet()) | {"first_seeds": self.first_seeds, "baselines": self.baselines}
+
+    def keeps(self, pool: Pool) -> bool:
+        return self._kept is not None and self._kept[0] is pool
+
+    def detach(self) -> None:
+        """Persistent workers end once no iterator uses them."""
+        self._kept = None
+
+    def stop(self) -> None:
+        if self._kept is not None:
+            self._kept[0].stop()
+        self._kept = None
+
+    def _new_pool(self, config: LoaderConfig, spec: WorkerSpec) -> WorkerPool:
+        describe = (lambda tasks: "") if spec.is_stream else _describe_keys
+        handler = partial(LoaderWorker, spec)
+        return WorkerPool(
+            "DataLoader worker", config.num_workers, handler, config.context, self._idle_queues, describe
+        )
+
+    def _new_positions(self, ledger: Ledger) -> list[WorkerPosition]:
+        """For persistent workers that stand in for earlier ones."""
+        if len(self.baselines) == ledger.config.num_workers and all(self.baselines):
+            return [WorkerPosition(baseline) for baseline in self.baselines]
+        # torch seeds them only once, and they must not repeat their first random numbers.
+        salt = None if ledger.seeds.base is not None else hash((ledger.seeds.epoch, ledger.seeds.rank))
+        return [WorkerPosition(salt=salt) for _ in ledger.tracks]
+
+    def start(self, ledger: Ledger, positions: list[WorkerPosition] | None, verify: bool = True) -> Epoch:
+        """Starts a pass on the workers, from saved `positions` if there are any."""
+        config, spec, seeds = ledger.config, WorkerSpec.of(ledger.config), ledger.seeds
+        if self._kept and not spec.works_like(self._kept[1]):
+            self.baselines = []
+            self.stop()
+        pool: Pool
+        if not config.num_workers:
+            self._inline = ledger.inline = LoaderWorker(spec, previous=self._inline)
+            pool = InlinePool(self._inline)
+        elif not config.keeps_workers:
+            pool = self._new_pool(config, spec)
+        else:
+            if positions is not None or not (self._kept and self._kept[0].is_running):
+                self._kept, self._must_go_back = (self._new_pool(config, spec), spec), True
+            if positions is None and self._must_go_back:
+                positions = self._new_positions(ledger)
+            if ledger.opening.is_first or self.first_seeds is None:
+                self.first_seeds = seeds if seeds.base is not None else replace(seeds, base=0)
+            assert self._kept
+            pool, self.baselines, self._must_go_back = self._kept[0], [], False
+        first_seeds = (config.keeps_workers and self.first_seeds) or seeds
+        starts = [
+            Task(Start(seeds, first_seeds, positions[worker] if positions else None, verify), worker)
+            for worker in range(pool.size)
+        ]
+        if positions:
+            ledger.tracks = [Track(position, []) for position in positions]
+        for start in starts:
+            pool.submit(start)
+            start.request = None
+            if start.error is not None:  # without workers, opening the dataset fails at once, as in torch
+                raise start.error
+        return make_epoch(pool, ledger, starts)
+
+    def settle(self, epoch: Epoch) -> None:
+        """Waits for the baselines that a checkpoint would need."""
+        config = epoch.ledger.config
+        is_continued = config.keeps_workers and not epoch.ledger.opening.is_first
+        if not config.num_workers or is_continued or is_stateful(config.dataset):
+            epoch.await_starts(config.timeout)
+
+    def ask_baselines(self, config: LoaderConfig, preloaded: Epoch | None) -> list[Baseline | None]:
+        """Where the workers will stand once they have answered all that they were sent."""
+        if not config.num_workers:
+            worker = LoaderWorker(WorkerSpec.of(config), previous=self._inline)
+            return [worker.handle(Report())]
+        if self.baselines or not (self._kept and self._kept[0].is_running):
+            return self.baselines
+        pool = self._kept[0]
+        tasks = preloaded.starts if preloaded else [Task(Report(), worker) for worker in range(pool.size)]
+        for task in () if preloaded else tasks:
+            pool.submit(task)
+        wait_for(pool, tasks, 0)
+        return [task.reply for task in tasks]
+
+    def go_back(self, preloaded: Epoch) -> None:
+        """Undoes a preloaded epoch."""
+        if self.keeps(preloaded.pool) and preloaded.pool.is_running and not preloaded.ledger.opening.is_first:
+            self.baselines = self.ask_baselines(preloaded.ledger.config, preloaded)
+            self._must_go_back = True
+        else:
+            preloaded.pool.stop()
+
+    def restore(
+        self, config: LoaderConfig, baselines: list[Baseline | None], adjust: Callable[[], None]
+    ) -> None:
+        """Goes to a point between epochs."""
+        self._kept, self._inline = None, None
+        self.baselines = baselines if config.keeps_workers else []
+        if not config.num_workers and baselines and baselines[0]:
+            self._inline = LoaderWorker(WorkerSpec.of(config))
+            with borrowed(global_generators(), {}):
+                self._inline.restore(baselines[0], adjust)

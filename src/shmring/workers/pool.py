@@ -1,0 +1,166 @@
+"""Workers that answer requests. Each has a queue of requests, and all share one queue of replies."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from multiprocessing.context import BaseContext
+from queue import Empty
+from time import monotonic
+from typing import Any
+
+from ..queue import Queue, reopen
+from .errors import WorkerDied, unpack
+from .processes import CHECK_INTERVAL, ProcessGroup
+from .serving import Allocator, Handler, serve
+
+
+class Task:
+    """One request to one worker. Once it is done, it holds the reply or an error."""
+
+    __slots__ = "error", "is_done", "reply", "request", "worker"
+
+    def __init__(self, request: Any, worker: int = 0) -> None:
+        self.request, self.worker = request, worker
+        self.is_done = False
+        self.reply: Any = None
+        self.error: BaseException | None = None
+
+    def fail(self, error: BaseException) -> None:
+        self.error, self.is_done = error, True
+
+
+class IdleQueues:
+    """Passes reply queues from pool to pool while kept arrays hold them open anyway, so that keeping a reply
+    from every pool costs no descriptors."""
+
+    def __init__(self) -> None:
+        self._queues: list[tuple[int, Queue[Any]]] = []
+
+    def take(self) -> Queue[Any]:
+        with suppress(IndexError):
+            while True:
+                pid, queue = self._queues.pop()
+                if pid == os.getpid() and reopen(queue):  # an inherited one is shared with other processes
+                    return queue
+        return Queue()
+
+    def give(self, queue: Queue[Any]) -> None:
+        while not queue.empty():
+            with suppress(Exception):
+                queue.get_nowait()
+        queue.close()
+        self._queues.append((os.getpid(), queue))
+
+
+def _ask_to_stop(requests: dict[int, Queue[Any]]) -> None:
+    for queue in requests.values():
+        queue.shutdown(immediate=True)
+
+
+def _clean_up(requests: dict[int, Queue[Any]], replies: Queue[Any], idle_queues: IdleQueues) -> None:
+    for queue in requests.values():
+        queue.close()
+    idle_queues.give(replies)
+
+
+class WorkerPool:
+    """Owns `size` processes and their queues, until `stop()` or garbage collection.
+
+    Each worker calls `make_handler` with its number, and answers its requests in order. `describe` says, for
+    an error message, what some unfinished tasks were."""
+
+    def __init__(
+        self,
+        name: str,
+        size: int,
+        make_handler: Callable[[int, Allocator], Handler],
+        context: BaseContext | None = None,
+        idle_queues: IdleQueues | None = None,
+        describe: Callable[[list[Task]], str] = lambda tasks: "",
+    ) -> None:
+        self.size = size
+        self._name, self._make_handler, self._describe = name, make_handler, describe
+        idle_queues = idle_queues or IdleQueues()
+        self._requests: dict[int, Queue[Any]] = {}
+        self._replies = idle_queues.take()
+        self._in_flight: dict[int, Task] = {}
+        self._ids = count(1)
+        self._next_check = 0.0
+        self._processes = ProcessGroup(
+            context,
+            partial(_ask_to_stop, self._requests),
+            partial(_clean_up, self._requests, self._replies, idle_queues),
+        )
+        try:
+            for worker in range(size):
+                self._start(worker)
+        except BaseException:
+            self.stop()
+            raise
+
+    def _start(self, worker: int) -> None:
+        requests = self._requests[worker] = Queue()
+        name = f"{self._name} {worker}"
+        self._processes.start(worker, serve, name, worker, self._make_handler, requests, self._replies)
+
+    @property
+    def is_running(self) -> bool:
+        """False once stopped, and in any process but the one that made it."""
+        return self._processes.is_running
+
+    def submit(self, task: Task) -> None:
+        task_id = next(self._ids)
+        try:
+            self._requests[task.worker].put_many((task_id, task.request))
+        except Exception as error:
+            task.fail(error)
+        else:
+            self._in_flight[task_id] = task
+
+    def receive(self, block: bool) -> bool:
+        """Completes one task if a reply is there or, with `block`, comes soon. Raises WorkerDied."""
+        if monotonic() > self._next_check:
+            self._raise_if_dead()
+            self._next_check = monotonic() + CHECK_INTERVAL
+        return self._take_reply(block)
+
+    def _take_reply(self, block: bool) -> bool:
+        try:
+            task_id, *body = self._replies.get_many(2, block, CHECK_INTERVAL)
+        except Empty:
+            return False
+        task = self._in_flight.pop(abs(task_id), None) or Task(None)
+        try:
+            reply = body[0] if body else self._replies.get()  # which raises the error of unpickling it
+        except Exception as error:
+            task.fail(error)
+            return True
+        if task_id < 0:
+            task.fail(unpack(reply))
+        else:
+            task.reply, task.is_done = reply, True
+        return True
+
+    def _unfinished(self, worker: int) -> dict[int, Task]:
+        for _ in range(self._replies.qsize() // 2):  # some of its tasks may have been answered
+            self._take_reply(False)
+        return {task_id: task for task_id, task in self._in_flight.items() if task.worker == worker}
+
+    def _raise_if_dead(self) -> None:
+        for worker in range(self.size):
+            if self._processes.has_exited(worker):
+                work = self._describe(list(self._unfinished(worker).values()))
+                raise WorkerDied(f"{self._name} {worker} {self._processes.describe_exit(worker)}{work}")
+
+    def replace(self, worker: int) -> list[Task]:
+        """Starts a new process in place of one worker, and returns the tasks that the old one left."""
+        with self._requests[worker]:
+            self._start(worker)
+        return [self._in_flight.pop(task_id) for task_id in self._unfinished(worker)]
+
+    def stop(self) -> None:
+        """Each worker finishes the request that it is on, and drops the rest."""
+        self._processes.stop()
+        self._in_flight.clear()

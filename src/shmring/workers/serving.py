@@ -1,0 +1,65 @@
+"""A worker's loop.
+
+A request is two messages: its task's id, then its body. So is a reply. The id therefore arrives even if the
+body cannot be unpickled. A reply that reports an error has the negative id."""
+
+import sys
+import traceback
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from ..queue import Queue, allocate, emplace_labelled
+from .errors import pack
+
+Allocator = Callable[..., NDArray[Any]]  # numpy.empty, for arrays that a reply takes along without a copy
+
+
+class Handler(Protocol):
+    """A worker's side of the work."""
+
+    def handle(self, request: Any) -> Any: ...
+
+    def close(self) -> None: ...
+
+
+def _answer_all(name: str, handler: Handler, requests: Queue[Any], replies: Queue[Any]) -> None:
+    taken: list[Any] = []
+
+    def answer(_: Allocator) -> Any:
+        return handler.handle(taken.pop())
+
+    # A signal handler may raise between any two bytecodes. `extend` takes both messages within one, so no
+    # request is lost. A task may be answered twice, and the pool ignores the second reply.
+    while True:
+        try:
+            while True:
+                taken.extend(islice(requests, 2))
+                if len(taken) < 2:
+                    return
+                emplace_labelled(replies, taken[0], answer)
+                taken.clear()
+        except Exception as error:
+            if taken:
+                replies.put_many((-taken[0], pack(error, name)))
+                taken.clear()
+            else:
+                print(f"Exception ignored in idle {name}:", file=sys.stderr)
+                traceback.print_exception(error)
+
+
+def serve(
+    name: str,
+    number: int,
+    make_handler: Callable[[int, Allocator], Handler],
+    requests: Queue[Any],
+    replies: Queue[Any],
+) -> None:
+    handler = make_handler(number, partial(allocate, replies))
+    try:
+        _answer_all(name, handler, requests, replies)
+    finally:
+        handler.close()
