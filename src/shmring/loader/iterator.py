@@ -3,6 +3,7 @@
 import os
 import threading
 import weakref
+from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, TypeVar
 
@@ -39,8 +40,12 @@ class BatchIterator:
 
     @classmethod
     def start(
-        cls: type[Iterator], pipeline: Pipeline, config: LoaderConfig, lazily: bool = False
+        cls: type[Iterator],
+        pipeline: Pipeline,
+        config: LoaderConfig,
+        on_first_next: Callable[[], None] | None = None,
     ) -> Iterator:
+        """With `on_first_next`, the epoch starts only when a batch is asked for, after that call."""
         # Persistent workers serve one pass at a time; as in torch, an older iterator starts again.
         older = pipeline.iterator() if pipeline.iterator and config.keeps_workers else None
         iterator = older if isinstance(older, cls) and older._pid == os.getpid() else cls(pipeline)
@@ -48,12 +53,14 @@ class BatchIterator:
         with iterator._lock:
             iterator._release()
             iterator._config, iterator._state = config, _State.WAITING
-            if not lazily:
+            iterator._on_first_next = on_first_next
+            if on_first_next is None and not pipeline.defers_pass(config):
                 iterator._start_epoch()
         return iterator
 
     _config: LoaderConfig
     _state: _State
+    _on_first_next: Callable[[], None] | None
 
     def _start_epoch(self) -> Epoch:
         self._state = _State.FINISHED  # if starting fails
@@ -61,7 +68,7 @@ class BatchIterator:
         epoch = self._epoch = self._pipeline.start_epoch(self._config)
         self._state = _State.RUNNING
         self._looks_ahead = self._config.load_indefinitely or self._pinner is not None
-        self._may_draw = not self._config.num_workers or epoch.ledger.source.may_use_globals
+        self._may_draw = not self._config.num_workers or epoch.ledger.layers.may_use_globals
         return epoch
 
     def _release(self) -> None:
@@ -115,6 +122,9 @@ class BatchIterator:
 
     def _start_or_stop(self) -> Epoch:
         if self._state is _State.WAITING:
+            on_first_next, self._on_first_next = self._on_first_next, None
+            if on_first_next is not None:
+                on_first_next()
             return self._start_epoch()
         was_interrupted, self._state = self._state is _State.INTERRUPTED, _State.FINISHED
         if was_interrupted:

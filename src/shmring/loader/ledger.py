@@ -43,12 +43,8 @@ class Track:
         position = self.position
         if note.snapshot is not None:
             position.snapshot, self.redo, self.problem = note.snapshot, [], note.problem
-            if not is_stream:
-                position.baseline = position.salt = None
-            elif first := position.generators_before.get("0"):
-                position.generators_before = {"0": first}
-            else:
-                position.generators_before = {}
+            first = position.generators_before.get("0")
+            position.generators_before = {"0": first} if first and is_stream else {}
             position.marks = position.marks[:1]
         if note.mark is not None:
             position.marks, self.problem = [*position.marks[:1], note.mark], note.problem
@@ -156,13 +152,14 @@ class Ledger:
         if not pending:
             track.position.current = self.inline.fetcher.current()
             if track.position.current and not self._is_stream:
-                track.redo, track.position.baseline, track.position.snapshot = [], None, None
+                track.redo, track.position.snapshot, track.position.generators_before = [], None, {}
         for number, task in enumerate(pending):
             # What was noted before a batch was loaded holds whether or not it is delivered.
             if note := task.reply and task.reply.note:
                 before = note.generators_before
-                if number and note.snapshot and note.snapshot.generators and self._is_stream:
-                    before = note.snapshot.steps, note.snapshot.generators
+                if number and note.snapshot and note.snapshot.generators:
+                    step = note.snapshot.steps if self._is_stream else len(track.redo) + number
+                    before = step, note.snapshot.generators
                 snapshot = None if number else note.snapshot
                 track.note(Note(snapshot, generators_before=before, problem=note.problem), self._is_stream)
 

@@ -12,7 +12,7 @@ from typing import Any
 from .config import Extras, LoaderConfig, positive
 from .epoch import Epoch
 from .ledger import Ledger
-from .preload import Preloaded, can_preload
+from .preload import Preloaded, can_preload, would_repeat
 from .resume.budget import Budget
 from .resume.checkpoint import Checkpoint, Diverged, Opening
 from .resume.frozen import freeze
@@ -53,7 +53,7 @@ class Pipeline:
     def _forget_passes(self) -> None:
         self._ledger: Ledger | None = None  # of the latest pass
         self._source: Source | None = None
-        self._has_looked_ahead = False
+        self._has_looked_ahead = self._has_deferred = False
         self._epochs: weakref.WeakSet[Epoch] = weakref.WeakSet()
         self.iterator: weakref.ref[Any] | None = None
         self._lock, self._pid = threading.RLock(), os.getpid()
@@ -84,8 +84,20 @@ class Pipeline:
             yield
 
     @property
-    def is_resuming(self) -> bool:
+    def resumes_inside_epoch(self) -> bool:
         return isinstance(self._next, Checkpoint)
+
+    def skip_rest_of_epoch(self) -> None:
+        if isinstance(self._next, Checkpoint):
+            self._epoch = max(self._epoch, self._next.epoch + 1)
+
+    def defers_pass(self, config: LoaderConfig) -> bool:
+        """Without workers, a resumed pass starts with its first batch. A state that was loaded for a pass
+        that nobody reads might take effect in the next one."""
+        if self._has_deferred:
+            self.skip_rest_of_epoch()
+        self._has_deferred = self.resumes_inside_epoch and not (config.num_workers or self._has_deferred)
+        return self._has_deferred
 
     def set_epoch(self, config: LoaderConfig, epoch: int) -> None:
         self._epoch = positive("epoch", epoch, least=0)
@@ -108,10 +120,10 @@ class Pipeline:
             source.baseline if source else None,
         )
 
-    def _drawing(self, layers: Layers | None) -> AbstractContextManager[None]:
+    def _drawing(self, config: LoaderConfig, layers: Layers | None) -> AbstractContextManager[None]:
         """If the saved run had preloaded this epoch, it has drawn already, and those draws are repeated."""
         saved, self._saved_preload = self._saved_preload, None
-        if saved is None or (layers is not None and not layers.are_at(saved)):
+        if saved is None or (layers is not None and not would_repeat(saved, config, layers)):
             return nullcontext()
         return borrowed(global_generators(), saved.global_generators.thaw())
 
@@ -128,7 +140,7 @@ class Pipeline:
         layers = _layers_of(config)
         if self._next is None and can_preload(config, layers, self._is_first):
             # The guessed epoch may not exist. If it is asked for after all, the error comes again.
-            with suppress(Exception), self.globals.in_place(), self._drawing(None):
+            with suppress(Exception), self.globals.in_place(), self._drawing(config, None):
                 self._next = Preloaded.load(config, layers, step, partial(self._begin, config, layers))
 
     def look_ahead(self, ending: Epoch) -> None:
@@ -217,7 +229,7 @@ class Pipeline:
             with self.globals.in_place():
                 if isinstance(upcoming, Preloaded):
                     epoch = self._claim(upcoming, config, layers)
-                with nullcontext() if epoch else self._drawing(layers):
+                with nullcontext() if epoch else self._drawing(config, layers):
                     epoch = epoch or self._begin(config, layers)
                     self._ledger, self._source, self._has_looked_ahead = (
                         epoch.ledger,
@@ -305,6 +317,7 @@ class Pipeline:
             if preloaded := self._preloaded():
                 preloaded.pool.stop()
             self._next = self._ledger = self._source = None
+            self._has_deferred = False
             layers = _layers_of(config)
             for sampler in layers.samplers:
                 if isinstance(sampler, Order) and sampler.seed is not None:

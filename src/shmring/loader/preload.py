@@ -1,7 +1,6 @@
 """Loading an epoch before it is asked for, and telling whether that was the right one."""
 
 import copy
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,7 +9,9 @@ from .config import LoaderConfig
 from .epoch import Epoch
 from .fetch import WorkerSpec
 from .messages import BatchTask
+from .resume.checkpoint import Opening
 from .resume.frozen import Frozen
+from .resume.generators import globals_were_seeded
 from .resume.layers import Layers, epoch_of
 from .resume.stateful import is_stateful
 
@@ -27,10 +28,10 @@ def can_preload(config: LoaderConfig, layers: Layers, is_first: bool) -> bool:
     return config.num_workers > 0 and not (hides_epoch or is_used_up or cannot_go_back)
 
 
-def _global_seed(config: LoaderConfig) -> int | None:
-    torch = sys.modules.get("torch")
-    draws_from_it = torch and config.generator is None and config.framework.uses_global_generator
-    return torch.initial_seed() if torch and draws_from_it else None
+def would_repeat(opening: Opening, config: LoaderConfig, layers: Layers) -> bool:
+    """Whether an epoch that opened now would have the same keys, but for the timing of its random draws."""
+    uses_globals = layers.may_use_globals or (config.framework.uses_global_generator and not config.generator)
+    return layers.are_at(opening) and not (uses_globals and globals_were_seeded(opening.global_generators))
 
 
 def _copy_of(task: BatchTask) -> BatchTask:
@@ -53,7 +54,6 @@ class Preloaded:
     epochs_before: list[int | None]
     epochs_after: list[int | None]
     generators_after: Frozen
-    global_seed: int | None
 
     @classmethod
     def load(cls, config: LoaderConfig, layers: Layers, step: int, begin: Callable[[], Epoch]) -> "Preloaded":
@@ -67,7 +67,7 @@ class Preloaded:
                 epoch.scheduler.fill(count + 1)
                 spare_tasks += map(_copy_of, list(epoch.ledger.dealt)[count:])
             after = layers.sampler_epochs(), layers.save_generators()
-            return cls(epoch, spare_tasks, epochs, *after, _global_seed(config))
+            return cls(epoch, spare_tasks, epochs, *after)
         finally:
             layers.set_epochs(epochs, [])
             layers.restore_generators(generators)
@@ -77,9 +77,8 @@ class Preloaded:
         return (
             config.sampler is ledger.config.sampler
             and config.num_workers == ledger.config.num_workers
-            and layers.are_at(ledger.opening)
+            and would_repeat(ledger.opening, config, layers)
             and (config.is_stream or layers.dataset_epochs() == ledger.opening.dataset_epochs)
-            and _global_seed(config) == self.global_seed
         )
 
     def has_right_batches(self, config: LoaderConfig, layers: Layers, number: int) -> bool:

@@ -151,7 +151,9 @@ class Resumption:
             if self._is_dealt_alike:
                 ledger.turns.clear()
                 ledger.turns.extend(progress.turns)
-            epoch = self._workers.start(ledger, [WorkerPosition()] if reloads else positions, verify)
+            if reloads:
+                positions = [WorkerPosition(positions[0].baseline)]
+            epoch = self._workers.start(ledger, positions, verify)
             try:
                 if progress.sampler is not None:
                     self._replay_sampler(epoch, start, verify and self._is_own, reloads)

@@ -1,22 +1,27 @@
 """What a loader must do differently when Lightning's Trainer is the caller.
 
 The Trainer reads one batch ahead of a loader that has no length, never asks for the batch after the last, and
-when it resumes, makes its iterator before it calls `set_epoch`. It also keeps only rank 0's state. It tells
-the loader none of this, so the facts are read from its fit loop, which is found on the call stack."""
+when it resumes, makes its iterator before it calls `set_epoch`. It keeps only rank 0's state, and does not
+always load that. It tells the loader none of this, so the facts are read from its fit loop, which is found
+on the call stack."""
 
 import inspect
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch.distributed
 
 from ..loader.config import LoaderConfig
+from ..loader.frontend import pipeline_of
 from ..loader.ledger import REVOCABLE
 from ..loader.pipeline import Pipeline
 from ..loader.resume.storage import to_state
 from ..loader.sources.sampling import own_rank
 
 _PACKAGES = "lightning.pytorch", "pytorch_lightning"
+_POSTPONED = "postponed_prefetch_batches"
 
 
 def _caller(module: str, *functions: str) -> Any:
@@ -30,9 +35,54 @@ def _caller(module: str, *functions: str) -> Any:
     return None
 
 
-def starts_lazily() -> bool:
-    loop = _caller("loops.fit_loop", "setup_data")
-    return loop is not None and bool(loop.restarting)
+def _load_skipped_state(loop: Any, loader: Any) -> None:
+    """The Trainer loads no loader's state from a checkpoint that was taken after an epoch."""
+    stateful = [one for one in loop._combined_loader.flattened if hasattr(one, "load_state_dict")]
+    states = loop._combined_loader_states_to_load
+    for number, one in enumerate(stateful if len(stateful) == len(states) else ()):
+        if one is loader and states[number] and "version" in states[number]:
+            state, states[number] = states[number], None
+            loader.load_state_dict(state)
+            pipeline_of(loader).skip_rest_of_epoch()  # `max_steps` may have cut it short
+
+
+def _read_ahead_after_first_batch(fetcher: Any) -> None:
+    def read_ahead() -> None:
+        fetcher._stop_profiler = after_fetch
+        after_fetch()
+        try:
+            fetcher.batches.append(next(fetcher.iterator))
+            fetcher.fetched += 1
+        except StopIteration:
+            fetcher.done = True
+
+    if _allow_reading_ahead(fetcher) and fetcher.length is None:
+        after_fetch, fetcher._stop_profiler = fetcher._stop_profiler, read_ahead
+
+
+def _allow_reading_ahead(fetcher: Any) -> bool:
+    postponed = vars(fetcher).pop(_POSTPONED, 0)
+    if postponed:
+        fetcher.prefetch_batches = postponed
+    return bool(postponed)
+
+
+def before_iter(loader: Any) -> Callable[[], None] | None:
+    """If the pass has to wait for the Trainer's hooks, returns what to call when it does start."""
+    loop = _caller("loops.fit_loop", "setup_data", "advance")
+    fetcher = loop and loop._data_fetcher
+    if fetcher is None or not any(one is loader for one in loop._combined_loader.flattened):
+        return None
+    has_begun = _caller("loops.fit_loop", "on_advance_start", "advance") is not None
+    if has_begun or loop.trainer.ckpt_path is None:
+        _allow_reading_ahead(fetcher)
+        return None
+    _load_skipped_state(loop, loader)
+    if loop.restarting and pipeline_of(loader).resumes_inside_epoch:
+        return None
+    if getattr(fetcher, "prefetch_batches", 0):
+        vars(fetcher)[_POSTPONED], fetcher.prefetch_batches = fetcher.prefetch_batches, 0
+    return partial(_read_ahead_after_first_batch, fetcher)
 
 
 def _with_all_ranks(state: dict[str, Any]) -> dict[str, Any]:
@@ -51,9 +101,9 @@ def state_dict(pipeline: Pipeline, config: LoaderConfig) -> dict[str, Any] | Non
     loop = _caller("loops.fit_loop", "on_save_checkpoint")
     if loop is None:
         return None
-    batches, epochs = loop.epoch_loop.batch_progress, loop.epoch_progress.current
+    batches = loop.epoch_loop.batch_progress
     unfinished = batches.current.ready - batches.current.processed
-    is_over = not unfinished and (batches.is_last_batch or epochs.processed == epochs.ready)
+    is_over = not unfinished and batches.is_last_batch
     read_ahead = len(getattr(loop._data_fetcher, "batches", ()))
     saved = pipeline.checkpoint(config, 0 if is_over else min(unfinished + read_ahead, REVOCABLE), is_over)
     return _with_all_ranks(to_state(saved, own_rank()[0]))

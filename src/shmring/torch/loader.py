@@ -110,7 +110,8 @@ class DataLoader(Frontend, data.DataLoader[T_co]):
             raise AssertionError("prefetch_factor must be greater than 0 when there are workers")
         if self.pin_memory and self.pin_memory_device:
             warnings.warn("pin_memory_device is deprecated: the current accelerator is used", stacklevel=3)
-        iterator = TorchIterator.start(pipeline_of(self), self.__config__(), lightning.starts_lazily())
+        on_first_next = lightning.before_iter(self)
+        iterator = TorchIterator.start(pipeline_of(self), self.__config__(), on_first_next)
         iterator.reported_length, iterator.yielded = self._IterableDataset_len_called, 0
         return iterator
 

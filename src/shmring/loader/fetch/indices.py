@@ -1,6 +1,6 @@
 """Loading from a map-style dataset."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from time import monotonic
 from typing import Any
 
@@ -13,7 +13,8 @@ from .fetcher import Fetcher
 
 class IndexFetcher(Fetcher):
     _has_changed = False  # since the last snapshot
-    _saved_generators: Frozen | None = None
+    _steps = 0
+    _generators_before: Mapping[str, Frozen | None] = {}
 
     def restore(self, baseline: Baseline, adjust: Callable[[], None] = lambda: None) -> None:
         adjust()
@@ -25,9 +26,10 @@ class IndexFetcher(Fetcher):
         if snapshot := position.current or position.snapshot:
             self.tracker.load_owner(snapshot.state)
             if self._is_inline and not position.current:
-                self._saved_generators = snapshot.generators  # not yet: the sampler is replayed first
+                self._generators_before = {"0": snapshot.generators}  # the sampler is replayed first
             else:
                 self._watch.restore(snapshot.generators)
+        self._generators_before = {**self._generators_before, **position.generators_before}
         self._watch.mark()
 
     def _note(self, needs_redo: bool) -> Note:
@@ -45,9 +47,9 @@ class IndexFetcher(Fetcher):
 
     def _fetch_inline(self, keys: Any) -> Fetched:
         """The program draws between batches, so only a snapshot from just before one can repeat it."""
-        if self._saved_generators is not None:
-            self._watch.restore(self._saved_generators)
-            self._saved_generators = None
+        if self._generators_before:
+            self._watch.restore(self._generators_before.get(str(self._steps)))
+            self._steps += 1
         note = self._note(True) if monotonic() >= self._budget.due_at else _CHANGED
         self.is_loading = True
         try:

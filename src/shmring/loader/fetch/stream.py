@@ -55,7 +55,7 @@ class StreamFetcher(Fetcher):
             forget_loaded_state(self._spec.dataset)
         self._watch.restore(opening_generators)
         state = snapshot.state if snapshot else None
-        self.tracker.load_owner(state)
+        self.tracker.load(snapshot)
         self._was_loaded |= state is not None
         self._samples = self.tracker.open(self._spec.dataset, state)
         self._steps, self._has_ended = snapshot.steps if snapshot else 0, False
@@ -141,7 +141,7 @@ class StreamFetcher(Fetcher):
                 return False
             raise
         current = position.current
-        if verify and current and not fingerprint.are_equal(self.tracker.place(self._steps), current.state):
+        if verify and current and not fingerprint.are_equal(self.tracker.state(), current.state):
             raise Diverged(self._describe_divergence())
         return True
 
@@ -161,7 +161,7 @@ class StreamFetcher(Fetcher):
             self._redo_up_to(position, position.marks[1:] if verify else [])
         if snapshot:
             self.tracker.remember(snapshot)
-        self._current, self._has_snapshot = current, snapshot is not None
+        self._has_snapshot = snapshot is not None
 
     def _snapshot(self) -> Snapshot | None:
         state = self.tracker.place(self._steps) if self.tracker.is_stateful else None
@@ -216,7 +216,7 @@ class StreamFetcher(Fetcher):
     def current(self) -> Snapshot | None:
         if self.is_loading or self._has_ended or not self._steps:
             return None
-        if self._is_released or (self._current and self._current.steps == self._steps):
+        if self._is_released:
             return self._current
         state = self.tracker.place(self._steps) if self.tracker.is_stateful else None
         generators = self._watch.freeze_others()

@@ -126,6 +126,11 @@ class Checkpoint:
     preloaded: Opening | None = None
     epoch_step: int = 1  # by how much preloading expects `set_epoch` to advance
 
+    @property
+    def epoch(self) -> int:
+        """The one in progress, or else the next."""
+        return (self.progress.opening if self.progress else self.now).epoch
+
     def restarted(self) -> "Checkpoint":
         """The point before the epoch that was in progress."""
         if self.progress is None:

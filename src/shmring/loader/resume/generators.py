@@ -13,6 +13,7 @@ from ._inspect import copy_fields, have_fields
 from .frozen import Frozen, freeze
 
 _NUMPY: Any = np.random.mtrand._rand  # the RandomState behind numpy.random's functions
+_SEEDED_FIRST_WORD = 1 << 31  # of a Mersenne Twister that was seeded from an array
 
 States = dict[str, Any]  # by the name of a library, or of an attribute
 
@@ -94,6 +95,32 @@ def borrowed(generators: dict[str, Any], states: States) -> Iterator[None]:
         yield
     finally:
         restore_all(generators, before)
+
+
+def _torch_seed(state: Any) -> tuple[int, bool]:
+    """The seed that a state comes from, and whether nothing has been drawn since."""
+    generator = sys.modules["torch"].Generator()
+    restore(generator, state)
+    seed = generator.initial_seed()
+    return seed, save(generator.manual_seed(seed)) == state
+
+
+def was_seeded(name: str, before: Any, now: Any) -> bool:
+    """Whether `now` is known to come from seeding. Only torch keeps its seed once it has drawn."""
+    if name == "torch":
+        return _torch_seed(now) != (_torch_seed(before)[0], False)
+    if name == "random":
+        return bool(now[1][0] == _SEEDED_FIRST_WORD)
+    if name == "numpy" and now["bit_generator"] == "MT19937":
+        first = now["state"]["key"][0]
+        return bool(first == _SEEDED_FIRST_WORD or now == save(np.random.RandomState(first)))
+    return False
+
+
+def globals_were_seeded(since: Frozen) -> bool:
+    before, now = since.thaw(), save_all(global_generators())
+    changed = [name for name in before.keys() & now.keys() if before[name] != now[name]]
+    return any(was_seeded(name, before[name], now[name]) for name in changed)
 
 
 def seed_globals(seed: int, numpy_seed: Any) -> None:

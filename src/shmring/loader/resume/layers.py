@@ -15,6 +15,8 @@ from .generators import generators_in, restore_all, save_all
 
 _DATASET_NAMES = "dataset", "datasets"
 _SAMPLER_NAMES = "batch_sampler", "sampler"
+# Samplers from these modules are done with the global generators once they have given a key.
+_KNOWN_MODULES = "builtins", "torch.utils.data.sampler", "torch.utils.data.distributed", ".sources.sampling"
 
 
 def _attribute(holder: Any, name: str) -> Any:
@@ -84,6 +86,10 @@ class Layers:
         self.samplers = [] if sampler is None else _layers(sampler, _SAMPLER_NAMES, self._known)
         self.epoch_datasets = list(filter(follows_epoch, self._known))
         self._holders = [_Holder(generator), *self.samplers]
+
+    @property
+    def may_use_globals(self) -> bool:
+        return not all(type(sampler).__module__.endswith(_KNOWN_MODULES) for sampler in self.samplers)
 
     @property
     def epoch_samplers(self) -> list[Any]:

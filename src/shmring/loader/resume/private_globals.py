@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from .generators import States, global_generators, restore, save
+from .generators import States, global_generators, restore, save, was_seeded
 
 _MOST_WORDS = 1 << 25  # how far a generator is searched, which takes about 0.2 s
 _LARGEST_READ = 1 << 20
@@ -66,34 +66,40 @@ def _advanced(name: str, state: Any, words: int) -> Any:
     return save(scratch[0])
 
 
-def _torch_seed(state: Any) -> tuple[int, bool]:
-    """The seed that a state comes from, and whether nothing has been drawn since."""
-    generator = sys.modules["torch"].Generator()
-    restore(generator, state)
-    seed = generator.initial_seed()
-    return seed, save(generator.manual_seed(seed)) == state
-
-
 @dataclass
 class _Copy:
+    name: str
     state: Any
     last_seen: Any  # the state of the program's generator
 
-    def follow(self, name: str, now: Any, skips_draws: bool, allows_seeding: bool) -> bool:
-        """Takes in what the program has done to its generator. False if it has taken that over."""
+    def _is_behind(self, state: Any) -> bool:
+        return _distance(self.name, self.state, state) is not None
+
+    def follow(self, now: Any) -> bool:
+        """Skips what the program has drawn. False if it has seeded or restored its generator instead."""
         before, self.last_seen = self.last_seen, now
         if now == before:
             return True
-        if now == self.state:
+        if was_seeded(self.name, before, now):
             return False
-        if name == "torch" and _torch_seed(now) != (_torch_seed(before)[0], False):
-            was_set = True
-        elif (words := _distance(name, before, now)) is not None:
-            self.state = _advanced(name, self.state, words * skips_draws)
+        words = _distance(self.name, before, now)
+        if words is None:  # torch's has the same seed as before, so it may just have drawn very much
+            return self.name == "torch" and not self._is_behind(now)
+        self.state = _advanced(self.name, self.state, words)
+        return True
+
+    def follow_start_up(self, now: Any, inside_epoch: bool) -> bool:
+        """What a program draws before its first batch was not drawn at this point of the saved run. And if it
+        seeds each epoch, it seeds the interrupted one again, which must not undo what that epoch drew."""
+        before, state = self.last_seen, self.state
+        if now == before:
             return True
-        else:
-            was_set = name != "torch"  # torch has the same seed as before, so it may have drawn very much
-        return (allows_seeding or not was_set) and _distance(name, self.state, now) is None
+        may_follow_state = not was_seeded(self.name, state, now)
+        if now == state or (may_follow_state and self._is_behind(now) and not self._is_behind(before)):
+            return False
+        is_kept = self.follow(now)
+        self.state = state
+        return is_kept or inside_epoch
 
 
 class PrivateGlobals:
@@ -105,19 +111,16 @@ class PrivateGlobals:
         generators = global_generators()
         for name in generators.keys() & (saved or {}).keys():
             if saved and saved[name] != (now := save(generators[name])):
-                self._copies[name] = _Copy(saved[name], now)
+                self._copies[name] = _Copy(name, saved[name], now)
 
     def __bool__(self) -> bool:
         return bool(self._copies)
 
     def _follow_program(self) -> None:
-        # What a program draws before its first batch belongs to starting up. And if it seeds each epoch, it
-        # seeds the interrupted one again, which must not undo what that epoch has drawn.
-        generators, is_starting = global_generators(), self._is_unused
+        generators = global_generators()
         for name, copy in list(self._copies.items()):
-            if not copy.follow(
-                name, save(generators[name]), not is_starting, is_starting and self._inside_epoch
-            ):
+            now = save(generators[name])
+            if not (copy.follow_start_up(now, self._inside_epoch) if self._is_unused else copy.follow(now)):
                 del self._copies[name]
 
     def states(self) -> States:

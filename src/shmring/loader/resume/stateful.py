@@ -33,6 +33,8 @@ class StateTracker:
     def start_from(self, baseline: Baseline | None) -> None:
         self._baseline = baseline
         self._snapshots: deque[Snapshot] = deque(maxlen=2)
+        self._loaded: Snapshot | None = None
+        self._last_asked: tuple[int, Frozen | None] = 0, None
         self.holds_place = True  # as far as we know: some states say nothing of the position
 
     def load_owner(self, state: Frozen | None) -> None:
@@ -40,8 +42,13 @@ class StateTracker:
         if self._owner is not None and state is not None and "owner" in (parts := state.thaw()):
             self._owner.load_state_dict(parts["owner"])
 
+    def load(self, snapshot: Snapshot | None) -> None:
+        """Before `open`."""
+        self.load_owner(snapshot.state if snapshot else None)
+        self._loaded = snapshot
+
     def open(self, iterable: Any, state: Frozen | None = None) -> Iterator[Any]:
-        """After `load_owner` of the same state."""
+        """After `load` of the same state."""
         iterator: Any = iter(iterable)
         self._iterator = iterator if iterator is not self._owner and is_stateful(iterator) else None
         self.is_stateful = self.has_owner or self._iterator is not None
@@ -71,12 +78,19 @@ class StateTracker:
     def owner_state(self) -> Frozen | None:
         return self._ask(owner=self._owner)
 
+    def state(self) -> Frozen | None:
+        return self._ask(owner=self._owner, iterator=self._iterator)
+
     def place(self, steps: int) -> Frozen | None:
         """The state inside the pass; None if it has not changed with the batches, and so is no position."""
-        state = self._ask(owner=self._owner, iterator=self._iterator)
-        earlier = [snapshot.state for snapshot in self._snapshots if snapshot.steps < steps]
-        self.holds_place = state not in (None, *earlier[-1:], self._baseline and self._baseline.state)
-        return state if self.holds_place else None
+        if self._loaded is not None and self._loaded.steps == steps:
+            return self._loaded.state  # it may not take effect before the next batch
+        state = self.state()
+        last_steps, last_state = self._last_asked
+        if steps != last_steps:
+            self.holds_place, self._last_asked = state not in (None, last_state), (steps, state)
+        is_as_before = not self._snapshots and self._baseline is not None and state == self._baseline.state
+        return state if self.holds_place and not is_as_before else None
 
     def remember(self, snapshot: Snapshot) -> None:
         self._snapshots.append(snapshot)

@@ -21,11 +21,8 @@ from ..resume.frozen import Frozen
 from ..resume.generators import GeneratorWatch, borrowed, global_generators
 from ..resume.layers import Layers
 from ..resume.stateful import StateTracker, is_stateful
-from . import sampling
 
 _FINGERPRINTED = 16  # the last batches of other than built-in keys, which are looked at only when saving
-# Samplers from these modules are done with the global generators once they have given a key.
-_KNOWN_MODULES = "builtins", "torch.utils.data.sampler", "torch.utils.data.distributed", sampling.__name__
 
 
 class _Opener:
@@ -56,7 +53,6 @@ class IndexSource:
         self._tracker = StateTracker(owner)
         # A wrapper has a position of its own, which the state of the sampler inside it does not cover.
         self._is_outermost = any(owner is layer for layer in layers.samplers[: 1 + self._is_plain])
-        self.may_use_globals = any(type(layer).__module__ not in _KNOWN_MODULES for layer in layers.samplers)
         self._keys: Iterator[Any] = iter(())
         self._drawn, self._digest = 0, 0
         self._has_ended = self._is_drawing = self._may_have_rewound = self._is_released = False
@@ -86,7 +82,7 @@ class IndexSource:
     def open(self, snapshot: Snapshot | None = None) -> None:
         if snapshot is not None:
             self._keys = iter(())
-            self._tracker.load_owner(snapshot.state)
+            self._tracker.load(snapshot)
         self._keys = self._iterate(snapshot.state if snapshot else None)
         if snapshot is not None:
             self._watch.restore(snapshot.generators)
@@ -144,9 +140,7 @@ class IndexSource:
         is_unsure = self._is_drawing or self._has_ended or self._may_have_rewound or self._snapshot is None
         if is_unsure:
             return None
-        if self._is_released or (self._current and self._current.steps == self._drawn):
-            return self._current
-        return self._take_snapshot()
+        return self._current if self._is_released else self._take_snapshot()
 
     def release(self, is_over: bool) -> None:
         """Lets go of the iterator, so that its `finally` blocks run."""
@@ -166,12 +160,14 @@ class IndexSource:
 
     def position(self, first_needed: BatchTask | None, has_peers: bool) -> SamplerPosition:
         """`first_needed` is the oldest task that a resume has to draw again."""
+        current = self._ask_current() if first_needed is None else None
+        snapshot = self._snapshot if first_needed is None else first_needed.sampler_snapshot
         return SamplerPosition(
             self._drawn,
             self._digest,
             self._fingerprints(0),
-            self._snapshot if first_needed is None else first_needed.sampler_snapshot,
-            self._ask_current() if first_needed is None else None,
+            snapshot if self._tracker.holds_place else None,
+            current,
             self._length if has_peers else None,
             self._has_ended,
         )
@@ -194,7 +190,6 @@ class IndexSource:
         if start is not None:
             self.open(start)
             self._drawn, self._digest, self._snapshot = start.steps, start.digest, saved.snapshot
-            self._current = saved.current
             if saved.snapshot is not None:
                 self._tracker.remember(saved.snapshot)
         tasks: deque[BatchTask] = deque()

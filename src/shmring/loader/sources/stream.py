@@ -8,7 +8,6 @@ from ..messages import BatchTask
 
 class StreamSource:
     baseline = None
-    may_use_globals = False
     problem = None
 
     def __init__(self, config: LoaderConfig) -> None:
