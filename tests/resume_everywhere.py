@@ -14,13 +14,14 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
+import unruly
+
+import shmring
+from shmring.loader.resume import budget
 
 torch = importlib.import_module("torch") if sys.argv[1] == "torch" else None
-
-import unruly  # noqa: E402
-
-import shmring  # noqa: E402
-from shmring.loader.resume import budget  # noqa: E402
+if torch:
+    unruly.count_streams_as_torchs()
 
 EPOCHS = 3
 BATCHING = [{"batch_size": None}, {"batch_size": 2}, {"batch_size": 3, "drop_last": True}]
@@ -117,7 +118,7 @@ class Program:
         save(loader, 0, 0, 0)
         whole = self.run(loader, 0, 0, lambda *place: save(loader, *place))
         assert whole == unsaved, "saving changed the run"
-        del loader
+        loader.close()
         for number, checkpoint in enumerate(checkpoints):
             expected = whole[checkpoint[2] :]
             later.clear()

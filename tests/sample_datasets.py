@@ -58,6 +58,16 @@ class EpochSampler:
         return iter(random.Random(self.epoch).sample(range(self.size), self.size))
 
 
+class Drawing:
+    def __init__(self, generator):
+        self.generator = generator
+
+    def __iter__(self):
+        order = list(range(20))
+        self.generator.shuffle(order)
+        return iter(order)
+
+
 def image(index):
     return np.full((3, 32, 32), index, np.float32), index
 

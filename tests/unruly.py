@@ -8,15 +8,14 @@ import numpy as np
 
 import shmring
 
-torch = sys.modules.get("torch")  # only if the test has imported it
-Iterable = torch.utils.data.IterableDataset if torch else object
-
 
 def noise():
+    torch = sys.modules.get("torch")  # only if the test has imported it
     return random.random() + np.random.rand() + (torch.rand(()).item() if torch else 0)
 
 
 def worker_id():
+    torch = sys.modules.get("torch")
     info = torch.utils.data.get_worker_info() if torch else shmring.get_worker_info()
     return info.id if info else 0
 
@@ -220,7 +219,7 @@ SAMPLERS = [
 ]
 
 
-class Stream(Iterable):
+class Stream:
     """Workers get shares of different lengths."""
 
     def __init__(self, size):
@@ -342,6 +341,10 @@ STREAMS = [
         StreamCountsPasses,
     ),
 ]
+
+
+def count_streams_as_torchs():
+    sys.modules["torch"].utils.data.IterableDataset.register(Stream)
 
 
 def outcome(batches):

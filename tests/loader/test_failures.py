@@ -12,6 +12,7 @@ from sample_datasets import Calling, Stream, child_pids, image
 from support import PATIENCE, descriptors, process_state, python_command, run_script, wait_until
 
 import shmring
+import shmring.workers.processes
 from shmring import DataLoader
 
 
@@ -188,7 +189,8 @@ def test_leaving_with_live_workers_is_silent():
     assert run_script(code) == "None"
 
 
-def test_breaking_ends_a_stuck_worker():
+def test_breaking_ends_a_stuck_worker(monkeypatch):
+    monkeypatch.setattr(shmring.workers.processes, "_GRACE", 0.2)
     before = child_pids()
     for _ in DataLoader([0, 999], None, num_workers=2, collate_fn=time.sleep):
         break

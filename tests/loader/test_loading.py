@@ -1,8 +1,10 @@
 import dataclasses
+import importlib
 import threading
 
 import numpy as np
 import pytest
+import unruly
 from sample_datasets import Calling, EpochSampler, Stream, flat, image, lists, random_numbers
 from support import MIB, PATIENCE, wait_until
 
@@ -74,7 +76,6 @@ def test_iterable_workers_take_turns_and_drop_last_in_every_epoch(persistent):
         {"load_indefinitely": True},
         {"seed": -1},
         {"rebatched_worker_size": 0},
-        {"rebatched_worker_size": 2, "batch_size": None},
         {"auto_distributed_partitioning": True, "sampler": [0]},
     ],
     ids=str,
@@ -142,7 +143,7 @@ def test_two_passes_can_run_at_once():
 def test_memory_in_flight_is_the_prefetched_batches_and_two_more(collate_fn):
     sample = np.ones(MIB, np.uint8)
     batches = iter(DataLoader(Calling(400, lambda _: sample), 4, num_workers=2, collate_fn=collate_fn))
-    replies = batches._epoch.schedule.crew._replies
+    replies = batches._epoch.pool._replies
     assert max(replies.stats()["committed_bytes"] for _ in batches) < 6 * 4 * MIB + MIB
 
 
@@ -318,3 +319,45 @@ def test_lists_of_samples_are_not_mistaken_for_fields_when_rebatching():
 
 def test_what_the_samplers_were_made_from_cannot_be_changed():
     pytest.raises(ValueError, setattr, DataLoader([1]), "batch_size", 2)
+
+
+def test_rebatching_is_accepted_and_idle_without_batches():
+    assert list(DataLoader(range(3), None, num_workers=1, rebatched_worker_size=2)) == [0, 1, 2]
+
+
+@workers
+def test_a_sampler_that_rewinds_is_opened_once(num_workers):
+    class Rewinds:
+        def __iter__(self):
+            self.keys = iter(range(5))
+            return self
+
+        def __next__(self):
+            return next(self.keys)
+
+    assert lists(DataLoader(range(5), 2, sampler=Rewinds(), num_workers=num_workers)) == [[0, 1], [2, 3], [4]]
+
+
+def test_set_epoch_stops_at_the_outermost_sampler_that_has_it():
+    loader = DataLoader(range(6), 2, sampler=unruly.Thirds(6))
+    loader.set_epoch(5)
+    assert (loader.sampler.epoch, loader.sampler.sampler.epoch) == (5, 2)
+
+
+@pytest.mark.parametrize("package", ["shmring", "shmring.torch"])
+def test_a_subclass_may_use_any_name_of_its_own(package):
+    pytest.importorskip(package.split(".")[-1])
+    base = importlib.import_module(package).DataLoader
+
+    class Mine(base):
+        def __init__(self):
+            super().__init__(range(4), 2, num_workers=1)
+            self.seed = self.load_indefinitely = self.rebatched_worker_size = self.set_epoch = "mine"
+
+        def early_preload(self):
+            return "mine"
+
+    loader = Mine()
+    assert lists(loader) == [[0, 1], [2, 3]] and loader.early_preload() == loader.seed == "mine"
+    stock = dir(base.__mro__[2]([1])) if package == "shmring.torch" else []
+    assert not [name for name in dir(loader) if name[0] == "_" and name[1] != "_" and name not in stock]

@@ -67,3 +67,15 @@ def test_every_start_method_works(context):
         print(*shmring.multiprocess_reader([functools.partial(range, 2)] * 2)())
     """
     assert run_script(code) == "0 0 1 1"
+
+
+def test_closures_are_forked_where_the_default_is_a_fork_server():
+    code = """
+        import multiprocessing, pytest, shmring
+        multiprocessing.set_start_method("forkserver")
+        readers = [list, (lambda size: lambda: range(size))(2)]
+        print(*shmring.multiprocess_reader(readers)())
+        explicit = shmring.multiprocess_reader(readers, multiprocessing_context="forkserver")
+        pytest.raises(Exception, list, explicit()).match("pickle|local object")
+    """
+    assert run_script(code) == "0 1"

@@ -69,3 +69,13 @@ def test_a_damaged_record_raises_after_all_the_good_ones(loader_class, tmp_path)
         for batch in loader_class(read(tmp_path / "cut", "RecordIO"), 2, num_workers=2):
             got += batch
     assert got == [b"abc"] * 5
+
+
+@pytest.mark.parametrize("num_workers", [0, 2])
+def test_a_file_resumes_inside_an_epoch(loader_class, num_workers, tmp_path):
+    (tmp_path / "lines").write_bytes(LINES)
+    stream = read(tmp_path / "lines", "TextLine").map(int)
+    loader, resumed = (loader_class(stream, 16, num_workers=num_workers) for _ in "ab")
+    next(iter(loader))
+    resumed.load_state_dict(json.loads(json.dumps(loader.state_dict())))
+    assert [number for batch in resumed for number in batch.tolist()] == list(range(16, 500))

@@ -1,28 +1,23 @@
 import copy
+import datetime
 import json
 import os
 import random
+import subprocess
+import sys
 import threading
 import time
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
 import pytest
-from sample_datasets import Calling, EpochSampler, Stream, flat, lists
-from support import PATIENCE
+import unruly
+from sample_datasets import Calling, Drawing, EpochSampler, Stream, flat, lists
+from support import PATIENCE, run_script
 
 from shmring import DataLoader, WorkerDied
-
-
-class Drawing:
-    def __init__(self, generator):
-        self.generator = generator
-
-    def __iter__(self):
-        order = list(range(20))
-        self.generator.shuffle(order)
-        return iter(order)
+from shmring.loader.resume import budget
 
 
 def through_json(loader):
@@ -48,7 +43,7 @@ def test_a_resumed_run_goes_on_as_the_first_did(order, taken):
     batches = iter(loader)
     list(islice(batches, taken))
     resumed.load_state_dict(through_json(loader))
-    assert resumed.state_dict() == loader.state_dict()
+    resumed.load_state_dict(through_json(resumed))
     if taken < 99:
         assert lists(resumed) == lists(batches)
     assert lists(resumed) == lists(loader)
@@ -105,8 +100,16 @@ def test_a_stateful_stream_resumes_after_any_batch(options):
         state = through_json(step)
 
 
-def test_a_stream_without_state_says_so():
-    pytest.raises(TypeError, DataLoader(iter(range(3))).state_dict).match("state_dict and load_state_dict")
+@pytest.mark.parametrize("num_workers", [0, 1])
+def test_a_stream_without_state_is_read_again_and_must_repeat_itself(num_workers):
+    loader, same, other = (
+        DataLoader(iter(range(start, 9)), 2, num_workers=num_workers) for start in (0, 0, 1)
+    )
+    state = started(loader)
+    same.load_state_dict(state)
+    other.load_state_dict(state)
+    assert flat(same) == list(range(2, 9))
+    pytest.raises(ValueError, list, other).match("state_dict and load_state_dict")
 
 
 def started(loader):
@@ -118,7 +121,9 @@ def started(loader):
     ("state", "loader", "message"),
     [
         (lambda: {}, lambda: DataLoader([1]), "not a loader's state_dict"),
-        (lambda: started(DataLoader([1])) | {"version": 2}, lambda: DataLoader([1]), "version 2"),
+        (lambda: started(DataLoader([1])) | {"version": 3}, lambda: DataLoader([1]), "version 3"),
+        (lambda: {"version": 2, "rank0": ["{"]}, lambda: DataLoader([1]), "damaged"),
+        (lambda: {"version": 1}, lambda: DataLoader([1]), "damaged"),
         (lambda: started(DataLoader(range(9), 2)), lambda: DataLoader(range(9), 3), "batch size"),
         (lambda: started(DataLoader(range(9), 2)), lambda: DataLoader(Stream(9), 2), "another kind"),
         (
@@ -133,13 +138,6 @@ def test_a_state_that_does_not_fit_is_refused(state, loader, message):
     with pytest.raises(ValueError, match=message):
         loader.load_state_dict(state())
         list(loader)
-
-
-def test_a_checkpoint_of_version_1_opens():
-    saved = json.loads(Path(__file__).with_name("checkpoint_v1.json").read_text())
-    loader = DataLoader(range(20), 3, True)
-    loader.load_state_dict(saved["state"])
-    assert lists(loader) == saved["rest"]
 
 
 def test_a_copy_of_a_loader_has_workers_of_its_own():
@@ -201,8 +199,168 @@ def test_a_checkpoint_after_a_workers_death_misses_nothing():
     assert seen + flat(resumed) == list(range(12))
 
 
-@pytest.mark.parametrize("state_dict", [lambda self, needed: {}, lambda self: {"lock": threading.Lock()}])
-def test_an_unusable_dataset_state_costs_only_the_checkpoint(state_dict):
-    loader = DataLoader(type("Odd", (Stream,), {"state_dict": state_dict})(4), 2, num_workers=1)
+@pytest.mark.parametrize("num_workers", [0, 1])
+@pytest.mark.parametrize("state_dict", [lambda self: 1 / 0, lambda self: {"lock": threading.Lock()}])
+def test_an_unusable_dataset_state_costs_only_the_checkpoint(state_dict, num_workers):
+    loader = DataLoader(type("Odd", (Stream,), {"state_dict": state_dict})(4), 2, num_workers=num_workers)
     assert flat(islice(loader, 2)) == [0, 1, 2, 3]
-    pytest.raises(TypeError, loader.state_dict).match("Odd is iterable")
+    pytest.raises(TypeError, loader.state_dict).match(r"state_dict\(\) of Odd failed")
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("loader", ["numpy", "torch"])
+def test_generated_loops_resume_exactly_from_every_step(loader):
+    if loader == "torch":
+        pytest.importorskip("torch")
+    program = Path(__file__).parent.parent / "resume_everywhere.py"
+    # Every combination of options runs with numpy; a process that has imported torch forks too slowly.
+    count = {"numpy": "60", "torch": "20"}[loader]
+    done = subprocess.run([sys.executable, program, loader, "0", count], capture_output=True, timeout=280)
+    assert (done.returncode, done.stderr.decode()) == (0, "") and int(done.stdout) > 200
+
+
+class Same:
+    """A key whose contents only pickle can see."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value):
+        self.value = value
+
+
+KEYS = {
+    "int": int,
+    "float": float,
+    "str": str,
+    "long bytes": lambda at: b"x" * 999 + bytes([at]),
+    "tuple": lambda at: ("same", at),
+    "dict": lambda at: {"at": np.int32(at)},
+    "array": lambda at: np.array([0, at]),
+    "object array": lambda at: np.array([None, str(at)]),
+    "set": lambda at: frozenset({"a", "b", at}),
+    "slice": lambda at: slice(0, at),
+    "path": lambda at: Path(str(at)),
+    "date": lambda at: datetime.date(2020, 1, 1 + at),
+    "slots": Same,
+    "tensor": lambda at: pytest.importorskip("torch").tensor([at]),
+}
+
+
+@pytest.mark.parametrize("kind", KEYS)
+def test_another_order_is_noticed_for_any_kind_of_key(kind):
+    def make(order):
+        return DataLoader(Calling(9, lambda _: 0), 2, sampler=list(map(KEYS[kind], order)))
+
+    loader, same, other = make(range(8)), make(range(8)), make([0, 1, 2, 7, 4, 5, 6, 3])
+    list(islice(loader, 3))
+    same.load_state_dict(through_json(loader))
+    other.load_state_dict(through_json(loader))
+    assert len(list(same)) == 1
+    pytest.raises(ValueError, list, other).match("did not repeat")
+
+
+def test_keys_compare_equal_in_a_process_with_another_hash_seed(monkeypatch, tmp_path):
+    code = f"""
+        import json, pathlib, shmring, unruly
+        loader = shmring.DataLoader(unruly.Plain(6), 2, sampler=unruly.OddKeys(6))
+        saved = pathlib.Path({str(tmp_path / "state")!r})
+        if saved.exists():
+            loader.load_state_dict(json.loads(saved.read_text()))
+            print(len(list(loader)))
+        else:
+            next(iter(loader))
+            saved.write_text(json.dumps(loader.state_dict()))
+    """
+    for seed, output in ("1", ""), ("2", "2"):
+        monkeypatch.setenv("PYTHONHASHSEED", seed)
+        assert run_script(code) == output
+
+
+@pytest.mark.parametrize("num_workers", [0, 2])
+def test_a_sampler_that_saves_its_place_is_not_walked_again(monkeypatch, num_workers):
+    monkeypatch.setattr(budget, "_SHARE", 1e9)
+    walked = []
+
+    class Walking(unruly.ResumesLate):
+        def __iter__(self):
+            return (walked.append(key) or key for key in super().__iter__())
+
+    loader, resumed = (DataLoader(range(200), 2, sampler=Walking(200), num_workers=num_workers) for _ in "ab")
+    head = flat(islice(loader, 80))
+    resumed.load_state_dict(through_json(loader))
+    walked.clear()
+    assert flat(resumed) == walked and sorted(head + walked) == list(range(200))
+
+
+@pytest.mark.parametrize("num_workers", [0, 1])
+def test_a_slow_state_is_asked_for_rarely(monkeypatch, queue, num_workers):
+    class Large(Stream):
+        def state_dict(self):
+            queue.put(None)
+            clock[0] += 1000  # as if that took so long
+            return super().state_dict()
+
+    clock = [time.monotonic()]
+    monkeypatch.setattr(budget, "monotonic", lambda: clock[0])
+    loader, resumed = (DataLoader(Large(500), 2, num_workers=num_workers) for _ in "ab")
+    head = flat(islice(loader, 200))
+    assert queue.qsize() <= 3
+    resumed.load_state_dict(through_json(loader))
+    assert head + flat(resumed) == list(range(500))
+
+
+@pytest.mark.parametrize("dataset", [unruly.Counting, unruly.ShuffleBuffer])
+def test_ctrl_c_in_the_middle_of_a_batch_leaves_an_exact_checkpoint(dataset):
+    def collate(samples):
+        if next(calls) == 3:
+            raise KeyboardInterrupt
+        return samples
+
+    def make(collate_fn):
+        random.seed(0), np.random.seed(0), "torch" in sys.modules and sys.modules["torch"].manual_seed(0)
+        return DataLoader(dataset(12), 2, collate_fn=collate_fn)
+
+    whole, calls, seen = list(make(list)), count(), []
+    loader = make(collate)
+    with pytest.raises(KeyboardInterrupt):
+        seen.extend(loader)
+    state, resumed = through_json(loader), make(list)
+    resumed.load_state_dict(state)
+    assert seen + list(resumed) == whole
+
+
+@pytest.mark.parametrize("kind", ["map-style", "stream"])
+def test_another_ranks_state_gives_none_of_its_samples_or_random_numbers(monkeypatch, kind):
+    class Shard(unruly.ShuffleBuffer):
+        def share(self):
+            return list(range(int(os.environ["RANK"]), 12, 2))
+
+    def on_rank(rank):
+        monkeypatch.setenv("WORLD_SIZE", "2")
+        monkeypatch.setenv("RANK", str(rank))
+        if kind == "stream":
+            return DataLoader(Shard(0), None, num_workers=1, seed=0)
+        return DataLoader(unruly.Augmented(12), None, True, num_workers=1, auto_distributed_partitioning=True)
+
+    state, theirs = started(on_rank(0)), list(on_rank(0))
+    whole, resumed = list(on_rank(1)), on_rank(1)
+    resumed.load_state_dict(state)
+    samples, numbers = zip(*resumed, strict=True)
+    assert list(samples) == [sample for sample, _ in whole[1:]]
+    assert not set(numbers) & {number for _, number in theirs + whole[:1]}
+
+
+@pytest.mark.parametrize("change", ["world size", "batch size", "number of batches"])
+def test_all_ranks_refuse_alike(monkeypatch, change):
+    def on_rank(rank, ranks=2, batch_size=2, size=24):
+        monkeypatch.setenv("WORLD_SIZE", str(ranks))
+        monkeypatch.setenv("RANK", str(rank))
+        return DataLoader(range(size), batch_size, auto_distributed_partitioning=True)
+
+    state = started(on_rank(0))
+    changed = {"world size": {"ranks": 3}, "batch size": {"batch_size": 3}}.get(change, {"size": 40})
+    for rank in 0, 1:
+        loader = on_rank(rank, **changed)
+        with pytest.raises(ValueError, match=change):
+            loader.load_state_dict(state)
+            list(loader)

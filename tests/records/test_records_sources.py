@@ -168,7 +168,8 @@ def test_ctrl_c_interrupts_a_blocked_read_and_loses_nothing(fifo):
     data = tfrecord(b"interrupted")
     writer.write(data[:15])
     records = iter(read(path, "TFRecord"))
-    with repeated_signal(lambda: signal.raise_signal(signal.SIGINT)), pytest.raises(KeyboardInterrupt):
+    # Not a real SIGINT, which a shell makes background jobs ignore.
+    with repeated_signal(lambda: signal.default_int_handler(2, None)), pytest.raises(KeyboardInterrupt):
         next(records)
     writer.write(data[15:])
     assert next(records) == b"interrupted"

@@ -16,11 +16,13 @@ pytest.importorskip("torch")
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    optional = [
-        part
-        for part, module in [("accelerated", "accelerate"), ("lightning", "lightning")]
-        if find_spec(module)
-    ]
+    needs = {
+        "accelerated": ["accelerate"],
+        "accelerate resumed": ["accelerate", "torchdata"],
+        "lightning": ["lightning"],
+        "lightning resumed": ["lightning"],
+    }
+    optional = [part for part, modules in needs.items() if all(map(find_spec, modules))]
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     launch = [
@@ -37,11 +39,12 @@ def ranks(tmp_path_factory):
         folder,
         "partitioned",
         "weights",
+        "checkpointed",
         *optional,
     ]
-    subprocess.run(
-        command, check=True, timeout=110, cwd=folder, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    )
+    paths = os.pathsep.join([str(Path(__file__).parent.parent), *sys.path])
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": paths}
+    subprocess.run(command, check=True, timeout=110, cwd=folder, env=environment)
     reports = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
     return lambda part: (
         [report[part] for report in reports] if part in reports[0] else pytest.skip("not installed")
@@ -72,3 +75,9 @@ def test_lightning_rebuilds_the_loader_with_its_own_sampler(ranks):
     first, second = ranks("lightning")
     assert first["0"] != first["1"]
     assert [sorted(first[epoch] + second[epoch]) for epoch in "01"] == [list(range(16))] * 2
+
+
+@pytest.mark.parametrize("part", ["checkpointed", "accelerate resumed", "lightning resumed"])
+def test_every_rank_resumes_with_its_own_samples_and_augmentations(ranks, part):
+    (first, first_resumed), (second, second_resumed) = ranks(part)
+    assert first == first_resumed != second == second_resumed

@@ -1,9 +1,10 @@
 """Against the real libraries; each test skips if its library is missing."""
 
+import json
 from itertools import islice
 
-import numpy as np
 import pytest
+import unruly
 from sample_datasets import flat
 
 import shmring
@@ -41,49 +42,6 @@ def test_webdataset_shards_by_worker(tmp_path):
     assert sorted(flat(batch["cls"] for batch in DataLoader(dataset, 3, num_workers=2))) == list(range(20))
 
 
-@pytest.fixture
-def fit(tmp_path):
-    lightning = pytest.importorskip("lightning")
-    from lightning_model import Recorder, trainer
-
-    def fit(make_loader, resume_at=None):
-        lightning.seed_everything(resume_at or 0, workers=True, verbose=False)
-        model = Recorder(make_loader)
-        saver = lightning.pytorch.callbacks.ModelCheckpoint(
-            tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1
-        )
-        checkpoint = resume_at and tmp_path / f"step={resume_at}.ckpt"
-        trainer(max_epochs=3, callbacks=[saver]).fit(model, ckpt_path=checkpoint)
-        return [sample for samples in model.seen.values() for sample in samples]
-
-    return fit
-
-
-@pytest.mark.parametrize("step", [2, 4, 7])
-@pytest.mark.parametrize("order", ["seed", "set_epoch"])
-def test_a_resumed_lightning_fit_sees_what_was_left(fit, order, step):
-    def make():
-        if order == "seed":
-            return DataLoader(range(12), 3, True, num_workers=2, seed=5, load_indefinitely=True)
-        return DataLoader(
-            range(12), 3, sampler=torch.utils.data.DistributedSampler(range(12), 1, 0), num_workers=2
-        )
-
-    whole = fit(make)
-    assert np.array_equal(np.sort(np.reshape(whole, (3, 12))), [range(12)] * 3) and whole[:12] != whole[12:24]
-    assert fit(make, resume_at=step) == whole[3 * step :]
-
-
-def test_lightning_can_checkpoint_a_stream_without_state(fit):
-    class Plain(torch.utils.data.IterableDataset):
-        def __iter__(self):
-            return iter(range(6))
-
-    assert fit(lambda: DataLoader(Plain(), 2, num_workers=1)) == list(range(6)) * 3
-    with pytest.warns(UserWarning, match="starts again"):
-        assert fit(lambda: DataLoader(Plain(), 2, num_workers=1), resume_at=4)[-6:] == list(range(6))
-
-
 @pytest.mark.parametrize("options", [{}, {"num_workers": 1, "persistent_workers": True}], ids=str)
 def test_a_resumed_hugging_face_stream_is_whole_in_later_epochs(options):
     table = pytest.importorskip("datasets").Dataset.from_dict({"x": range(12)})
@@ -91,3 +49,61 @@ def test_a_resumed_hugging_face_stream_is_whole_in_later_epochs(options):
     next(iter(loader))
     resumed.load_state_dict(loader.state_dict())
     assert [len(list(resumed)) for _ in range(3)] == [2, 3, 3]
+
+
+def test_a_shuffled_hugging_face_stream_resumes_exactly_while_it_empties_its_buffer():
+    table = pytest.importorskip("datasets").Dataset.from_dict({"x": range(12)})
+    loader, resumed = (DataLoader(table.to_iterable_dataset().shuffle(0, buffer_size=99), 2) for _ in "ab")
+    batches = iter(loader)
+    list(islice(batches, 4))
+    resumed.load_state_dict(loader.state_dict())
+    assert flat(batch["x"] for batch in resumed) == flat(batch["x"] for batch in batches)
+
+
+def outcomes(batches):
+    return [[field.tolist() for field in batch] for batch in batches]
+
+
+class TensorState(unruly.StreamGoesOn, torch.utils.data.IterableDataset):
+    saved, weights = ("at", "passes", "weights"), torch.ones(2, dtype=torch.bfloat16)
+
+
+@pytest.mark.parametrize("taken", [2, 99])
+@pytest.mark.parametrize("dataset", [unruly.Augmented, TensorState])
+@pytest.mark.parametrize("way", ["weights_only", "distributed checkpoint"])
+def test_torchs_own_ways_of_saving(tmp_path, way, dataset, taken):
+    loader, resumed = (DataLoader(dataset(9), 2, num_workers=2, persistent_workers=True) for _ in "ab")
+    batches = iter(loader)
+    list(islice(batches, taken))
+    if way == "weights_only":
+        torch.save(loader.state_dict(), tmp_path / "state")
+        resumed.load_state_dict(torch.load(tmp_path / "state", weights_only=True))
+    else:
+        checkpoint = pytest.importorskip("torch.distributed.checkpoint")
+        checkpoint.save({"loader": loader}, checkpoint_id=tmp_path)
+        checkpoint.load({"loader": resumed}, checkpoint_id=tmp_path)
+    rest = outcomes(batches)
+    assert (outcomes(resumed) if taken < 99 else []) == rest and outcomes(resumed) == outcomes(loader)
+
+
+@pytest.mark.parametrize("num_workers", [0, 2])
+@pytest.mark.parametrize("taken", [3, 99])
+@pytest.mark.parametrize("kind", ["StatefulDistributedSampler", "RandomSampler", "BatchSampler"])
+def test_torchdatas_samplers(kind, taken, num_workers):
+    samplers = pytest.importorskip("torchdata.stateful_dataloader.sampler")
+
+    def make():
+        if kind == "BatchSampler":
+            order = {"batch_sampler": samplers.BatchSampler(samplers.RandomSampler(range(15)), 2, False)}
+        else:
+            ranks = {"num_replicas": 1, "rank": 0} if "Distributed" in kind else {}
+            order = {"batch_size": 2, "sampler": getattr(samplers, kind)(range(15), **ranks)}
+        return DataLoader(range(15), num_workers=num_workers, **order)
+
+    loader, resumed = make(), make()
+    batches = iter(loader)
+    list(islice(batches, taken))
+    resumed.load_state_dict(json.loads(json.dumps(loader.state_dict())))
+    assert taken == 99 or flat(resumed) == flat(batches)
+    resumed.set_epoch(1), loader.set_epoch(1)
+    assert flat(resumed) == flat(loader)

@@ -3,15 +3,15 @@
 import collections
 import inspect
 import itertools
-import random
 import threading
 import time
+import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from sample_datasets import Calling
+from support import run_script
 
 import shmring
 
@@ -19,37 +19,14 @@ torch = pytest.importorskip("torch")
 from torch.utils import data  # noqa: E402
 from torch.utils.data._utils.collate import default_collate_fn_map  # noqa: E402
 
+from shmring.loader.config import Extras  # noqa: E402
+from shmring.loader.pipeline import Pipeline  # noqa: E402
 from shmring.torch import DataLoader  # noqa: E402
+from shmring.torch.iterator import TorchIterator  # noqa: E402
+from shmring.torch.loader import config_of  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 Pair = collections.namedtuple("Pair", "left right")
-
-
-def augmented(index):
-    return {"index": index, "torch": torch.rand(3), "others": (random.random(), np.random.rand(2))}
-
-
-class Stream(data.IterableDataset):
-    def __init__(self, size):
-        self.size = size
-
-    def __iter__(self):
-        info = data.get_worker_info()
-        return (augmented(index) for index in range(self.size + (5 * (info.id % 2) if info else 0)))
-
-
-class EagerSampler:
-    """Draws when it is opened, and again for every index."""
-
-    def __init__(self, size):
-        self.size = size
-
-    def __iter__(self):
-        return (index ^ int(torch.randint(2, ())) for index in torch.randperm(self.size).tolist())
-
-
-def seed_again(worker):
-    np.random.seed(data.get_worker_info().seed % 1000 + worker)
 
 
 def assert_identical(ours, theirs):
@@ -69,49 +46,6 @@ def assert_identical(ours, theirs):
             assert_identical(left, right)
     else:
         assert np.array_equal(ours, theirs)
-
-
-@st.composite
-def runs(draw):
-    size, workers = draw(st.integers(1, 14)), draw(st.integers(0, 3))
-    options = {"num_workers": workers, "batch_size": draw(st.sampled_from([None, 1, 2, 3]))}
-    options["drop_last"] = options["batch_size"] is not None and draw(st.booleans())
-    if workers:
-        options["persistent_workers"] = draw(st.booleans())
-        options["prefetch_factor"] = draw(st.integers(1, 3))
-        options["worker_init_fn"] = draw(st.sampled_from([None, seed_again]))
-    kind = draw(st.sampled_from(["plain", "shuffle", "eager", "weighted", "stream", "pipe"]))
-    limits = draw(st.lists(st.sampled_from([99, 99, 2]), min_size=2, max_size=3))
-    return size, kind, options, draw(st.booleans()), limits
-
-
-def record_run(loader_class, size, kind, options, own_generator, limits):
-    torch.manual_seed(7), random.seed(7), np.random.seed(7)
-    dataset = Stream(size) if kind == "stream" else Calling(size, augmented)
-    if kind == "pipe":
-        dataset = data.datapipes.iter.IterableWrapper(range(size)).shuffle().sharding_filter().map(augmented)
-    samplers = {"eager": EagerSampler(size), "weighted": data.WeightedRandomSampler([1] * size, size)}
-    generator = torch.Generator().manual_seed(3) if own_generator else None
-    shuffle = True if kind == "shuffle" else None
-    loader = loader_class(
-        dataset, shuffle=shuffle, sampler=samplers.get(kind), generator=generator, **options
-    )
-    events = []
-    for limit in limits:
-        events += [(batch, torch.rand(1)) for _, batch in zip(range(limit), loader, strict=False)]
-    return events, torch.get_rng_state(), generator and generator.get_state()
-
-
-@settings(max_examples=80)
-@given(runs())
-def test_whole_runs(run):
-    assert_identical(record_run(DataLoader, *run), record_run(data.DataLoader, *run))
-
-
-@pytest.mark.parametrize("method", ["spawn", "forkserver"])
-def test_other_start_methods(method):
-    run = 9, "shuffle", {"batch_size": 2, "num_workers": 1, "multiprocessing_context": method}, False, [99]
-    assert_identical(record_run(DataLoader, *run), record_run(data.DataLoader, *run))
 
 
 LEAVES = [
@@ -253,8 +187,15 @@ def test_a_worker_init_fn_set_after_preloading_still_runs():
     assert next(iter(loader)) == np.random.RandomState(0).rand()
 
 
+def pretend_accelerator(monkeypatch, is_available):
+    stand_in = SimpleNamespace(
+        is_available=lambda: is_available, current_device_index=lambda: 0, set_device_index=lambda _: None
+    )
+    monkeypatch.setattr(torch, "accelerator", stand_in, raising=False)
+
+
 def test_pin_memory_warns_without_an_accelerator(monkeypatch):
-    monkeypatch.setattr(torch.accelerator, "is_available", lambda: False)
+    pretend_accelerator(monkeypatch, False)
     with pytest.warns(UserWarning, match="no accelerator is found"):
         assert len(list(DataLoader(range(3), pin_memory=True))) == 3
 
@@ -264,13 +205,12 @@ class Pinnable:
         self.samples = samples
 
     def pin_memory(self):
-        return 1 / (self.samples[0] - 3), threading.current_thread().name.startswith("pin_memory")
+        is_on_thread = threading.current_thread().name.startswith("pin_memory")
+        return 1 / (self.samples[0] - 3), is_on_thread and torch.get_num_threads() == 1
 
 
-def test_pin_memory_methods_run_ahead_on_a_thread_and_keep_the_order(monkeypatch):
-    monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
-    monkeypatch.setattr(torch.accelerator, "current_device_index", lambda: 0)
-    monkeypatch.setattr(torch.accelerator, "set_device_index", lambda index: None)
+def test_pin_memory_methods_run_ahead_on_one_thread_and_keep_the_order(monkeypatch):
+    pretend_accelerator(monkeypatch, True)
     batches, results = iter(DataLoader(range(20), num_workers=2, collate_fn=Pinnable, pin_memory=True)), []
     for number in range(20):
         time.sleep(0.01)  # a training step
@@ -279,7 +219,7 @@ def test_pin_memory_methods_run_ahead_on_a_thread_and_keep_the_order(monkeypatch
         else:
             results.append(next(batches))
     values, on_thread = zip(*results, strict=True)
-    assert list(values) == [1 / (number - 3) for number in range(20) if number != 3] and any(on_thread)
+    assert list(values) == [1 / (number - 3) for number in range(20) if number != 3] and all(on_thread)
     assert next(batches, None) is None and not any(
         "pin_memory" in thread.name for thread in threading.enumerate()
     )
@@ -337,3 +277,75 @@ def test_both_loaders_partition_alike():
     options = {"batch_size": None, "shuffle": True, "num_workers": 1, "auto_distributed_partitioning": True}
     ours, numpys = DataLoader(range(9), **options), shmring.DataLoader(range(9), **options)
     assert [list(ours) for _ in range(2)] == [list(numpys) for _ in range(2)]
+
+
+@pytest.mark.parametrize("num_workers", [0, 1])
+def test_the_profiler_sees_each_batch(num_workers):
+    def events(kind):
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            list(kind(range(4), 2, num_workers=num_workers))
+        return [event.name for event in profile.events() if "DataLoader" in event.name]
+
+    assert events(DataLoader) == events(data.DataLoader) != []
+
+
+@pytest.mark.parametrize("asks_length", [False, True])
+def test_a_stream_that_outruns_its_length_warns(asks_length):
+    class Unsharded(data.IterableDataset):
+        def __len__(self):
+            return 3
+
+        def __iter__(self):
+            return iter(range(3))
+
+    def count_warnings(kind):
+        loader = kind(Unsharded(), num_workers=2)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            assert sum(1 for _ in loader if not asks_length or len(loader)) == 6
+            assert sum(1 for _ in loader) == 6
+        return sum("was reported to be 3" in str(warning.message) for warning in caught)
+
+    assert count_warnings(DataLoader) == count_warnings(data.DataLoader) == 3 * asks_length
+
+
+def test_an_old_torch_is_refused_by_name():
+    code = """
+        import pytest, torch
+        torch.__version__ = type(torch.__version__)("2.4.1+cpu")
+        pytest.raises(ImportError, __import__, "shmring.torch").match("needs torch 2.5 or later.*2.4.1")
+        print("refused")
+    """
+    assert run_script(code) == "refused"
+
+
+def test_a_pipeline_can_be_made_from_a_stock_loader():
+    stock = data.DataLoader(range(9), 2, True, num_workers=2, generator=torch.Generator().manual_seed(1))
+    ours = list(TorchIterator.start(Pipeline(Extras()), config_of(stock, Extras())))
+    stock.generator.manual_seed(1)
+    assert_identical(ours, list(stock))
+
+
+def test_ranks_keep_pace_when_only_one_can_notice_another_order(monkeypatch):
+    def on_rank(rank, order):
+        monkeypatch.setenv("WORLD_SIZE", "2")
+        monkeypatch.setenv("RANK", str(rank))
+        return DataLoader(range(8), sampler=order)
+
+    saver = on_rank(0, [0, 2, 4, 6])
+    next(iter(saver))
+    state, counts = saver.state_dict(), []
+    with pytest.warns(UserWarning, match="keep pace"):
+        for rank in 0, 1:
+            loader = on_rank(rank, [6 + rank, 4 + rank, 2 + rank, rank])
+            loader.load_state_dict(state)
+            counts.append(len(list(loader)))
+    assert counts == [3, 3]
+
+
+def test_another_batch_size_starts_the_epoch_again():
+    loader, other = DataLoader(range(9), 2), DataLoader(range(9), 3)
+    next(iter(loader))
+    with pytest.warns(UserWarning, match="starts again.*batch size"):
+        other.load_state_dict(loader.state_dict())
+    assert len(list(other)) == 3

@@ -33,7 +33,7 @@ def _joined(pieces: list[tuple[BatchTask, int, slice]]) -> BatchTask:
     tasks, sizes, rows = zip(*pieces, strict=True)
     batch = BatchTask(None)
     try:
-        batch.reply = Fetched(join([task.reply.batch for task in tasks], sizes, rows), 0, None)
+        batch.reply = Fetched(join([task.reply.batch for task in tasks], sizes, rows), 0)
     except Exception as error:
         batch.fail(error)
     return batch

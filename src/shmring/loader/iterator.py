@@ -68,7 +68,8 @@ class BatchIterator:
         epoch = self._epoch = self._pipeline.start_epoch(self._config)
         self._state = _State.RUNNING
         self._looks_ahead = self._config.load_indefinitely or self._pinner is not None
-        self._may_draw = not self._config.num_workers or epoch.ledger.layers.may_use_globals
+        may_draw = not self._config.num_workers or epoch.ledger.layers.may_use_globals
+        self._private_globals = self._pipeline.globals if may_draw and self._pipeline.globals else None
         return epoch
 
     def _release(self) -> None:
@@ -147,8 +148,8 @@ class BatchIterator:
         try:
             if self._looks_ahead:  # first, since a failure here must not lose a batch that was taken
                 self._look_ahead(epoch)
-            if self._may_draw and self._pipeline.globals:
-                with self._pipeline.globals.in_place():
+            if self._private_globals:
+                with self._private_globals.in_place():
                     task = epoch.take()
             else:
                 task = epoch.take()

@@ -6,7 +6,6 @@ and then delivered. The ledger holds no process and no delivered batch, so it ma
 from collections import deque
 from dataclasses import replace
 from itertools import chain
-from typing import NamedTuple
 
 from .config import LoaderConfig
 from .fetch import LoaderWorker
@@ -17,11 +16,6 @@ from .sources import IndexSource, Source
 from .sources.sampling import own_rank
 
 REVOCABLE = 2  # how many delivered batches a checkpoint can count as undelivered
-
-
-class _Delivery(NamedTuple):
-    tasks: list[BatchTask]
-    skip_rows: int  # those of the next task that went into this batch too
 
 
 class Track:
@@ -61,7 +55,7 @@ class Track:
                 runs[-1][1] += 1
             else:
                 runs.append([task.size, 1])
-        elif task.reply is None or (note and note.needs_redo):
+        elif task.reply is None or task.reply.needs_redo:
             self.redo.append(task)
         elif self.redo:
             self.redo = []
@@ -85,14 +79,15 @@ class Ledger:
         self.taken: list[BatchTask] = []
         self.turns = deque(range(len(self.tracks)))  # the workers that have more to give
         self.skip_rows = 0  # as of the last delivery that cannot be revoked
-        self._deliveries: deque[_Delivery] = deque()
+        # Each one's tasks, and the rows of the next task that went into its batch too.
+        self._deliveries: deque[tuple[list[BatchTask], int]] = deque()
         self._is_stream = config.is_stream
         self.is_over = self.is_released = False
 
     def deliver(self, count: int, skip_rows: int) -> None:
         """Notes that the first `count` of the taken tasks have gone to the consumer."""
         tasks = self.taken[:count]
-        self._deliveries.append(_Delivery(tasks, skip_rows))
+        self._deliveries.append((tasks, skip_rows))
         del self.taken[:count]
         for task in tasks:
             _empty(task)
@@ -116,14 +111,13 @@ class Ledger:
         tracks = [Track(track.position, list(track.redo)) for track in self.tracks]
         for copy, track in zip(tracks, self.tracks, strict=True):
             copy.problem = track.problem
-        deliveries, skip_rows = list(self._deliveries), self.skip_rows
+        deliveries = list(self._deliveries)
         kept = max(0, len(deliveries) - revoked)
-        for delivery in deliveries[:kept]:
-            skip_rows = delivery.skip_rows
-            for task in delivery.tasks:
-                tracks[task.worker].add(task, self._is_stream)
+        skip_rows = deliveries[kept - 1][1] if kept else self.skip_rows
+        for task in (task for tasks, _ in deliveries[:kept] for task in tasks):
+            tracks[task.worker].add(task, self._is_stream)
         # A signal handler may find a task in two places.
-        revoked_tasks = (task for delivery in deliveries[kept:] for task in delivery.tasks)
+        revoked_tasks = (task for tasks, _ in deliveries[kept:] for task in tasks)
         pending = list(dict.fromkeys(chain(revoked_tasks, self.taken, self.dealt, self.waiting)))
         fetcher = self.inline.fetcher if self.inline else None
         if fetcher is not None:

@@ -40,7 +40,6 @@ class Note:
     """What a checkpoint needs to know of one fetch."""
 
     snapshot: Snapshot | None = None
-    needs_redo: bool = True  # to get from the latest snapshot to the point after this fetch
     mark: list[int] | None = None
     generators_before: tuple[int, Frozen] | None = None
     problem: str | None = None
@@ -50,7 +49,8 @@ class Note:
 class Fetched:
     batch: Any
     size: int  # only of a stream's batch
-    note: Note | None  # None if the fetch changed nothing in the worker
+    note: Note | None = None
+    needs_redo: bool = True  # to get from the latest snapshot to the point after this fetch
 
 
 class BatchTask(Task):

@@ -278,7 +278,7 @@ class Pipeline:
         else:
             layers = _layers_of(config)
             source = self._new_source(config, layers)
-            now, problem = self._opening(layers, source), source.problem
+            now, problem = self._opening(layers, source), None if self._is_first else source.problem
             if not (self._is_first and config.num_workers):
                 baselines = self._workers.ask_baselines(config, preloaded)
         if problem:

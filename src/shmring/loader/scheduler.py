@@ -1,7 +1,7 @@
 """Dealing one epoch's tasks to workers, and taking them back in order. The schedule is torch's, since a
 batch's random augmentations depend on which worker makes it, and after which others."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from time import monotonic
 
 from ..workers import Task, WorkerPool
@@ -16,16 +16,16 @@ class TimedOut(RuntimeError):
     pass
 
 
-def _wait_until(pool: Pool, find: Callable[[], Task | None], timeout: float) -> None:
-    deadline = timeout and monotonic() + timeout
-    while find() is None:
-        if not pool.receive(True) and deadline and monotonic() > deadline:
-            raise TimedOut(f"DataLoader timed out after {timeout} seconds")
+def _wait_for_reply(pool: Pool, deadline: float, timeout: float) -> None:
+    if not pool.receive(True) and timeout and monotonic() > deadline:
+        raise TimedOut(f"DataLoader timed out after {timeout} seconds")
 
 
 def wait_for(pool: Pool, tasks: Iterable[Task], timeout: float) -> None:
+    deadline = monotonic() + timeout
     for task in tasks:
-        _wait_until(pool, lambda: task if task.is_done else None, timeout)  # noqa: B023
+        while not task.is_done:
+            _wait_for_reply(pool, deadline, timeout)
 
 
 class Scheduler:
@@ -38,15 +38,18 @@ class Scheduler:
     def deal(self, task: BatchTask, worker: int = -1) -> None:
         ledger = self._ledger
         if worker < 0:
-            worker = ledger.turns[0] if self._in_order else min(ledger.turns, key=self._load)
+            worker = ledger.turns[0] if self._in_order else self._least_loaded()
             ledger.turns.rotate(-1)
         task.worker = worker
         ledger.dealt.append(task)
         if not task.is_done:
             self.pool.submit(task)
 
-    def _load(self, worker: int) -> int:
-        return sum(task.worker == worker for task in self._ledger.dealt)
+    def _least_loaded(self) -> int:
+        loads = [0] * self.pool.size
+        for task in self._ledger.dealt:
+            loads[task.worker] += 1
+        return min(self._ledger.turns, key=loads.__getitem__)
 
     def fill(self, window: int) -> None:
         ledger = self._ledger
@@ -64,11 +67,13 @@ class Scheduler:
         ended = {task.worker for task in self._ledger.dealt if task.is_exhausted}
         self.all_dealt |= ended.issuperset(self._ledger.turns)
 
-    def _find_done(self) -> BatchTask | None:
-        dealt = self._ledger.dealt
-        if self._in_order:
-            return dealt[0] if dealt[0].is_done else None
-        return next((task for task in dealt if task.is_done), None)
+    def _wait_for_any(self) -> BatchTask:
+        deadline = monotonic() + self._timeout
+        while True:
+            for task in self._ledger.dealt:
+                if task.is_done:
+                    return task
+            _wait_for_reply(self.pool, deadline, self._timeout)
 
     def take(self) -> BatchTask | None:
         """Takes tasks up to the next that has a batch or an error, and returns that."""
@@ -78,8 +83,9 @@ class Scheduler:
                 self.fill(1)
                 if not ledger.dealt:
                     return None
-            while (task := self._find_done()) is None:
-                _wait_until(self.pool, self._find_done, self._timeout)
+            task = ledger.dealt[0] if self._in_order else self._wait_for_any()
+            if not task.is_done:
+                wait_for(self.pool, (task,), self._timeout)
             ledger.taken.append(task)
             ledger.dealt.remove(task)
             is_exhausted = task.reply is None and task.error is None

@@ -42,20 +42,16 @@ class WorkerSet:
     def keeps(self, pool: Pool) -> bool:
         return self._kept is not None and self._kept[0] is pool
 
-    def detach(self) -> None:
-        """Persistent workers end once no iterator uses them."""
-        self._kept = None
-
     def stop(self) -> None:
         if self._kept is not None:
             self._kept[0].stop()
         self._kept = None
 
-    def _new_pool(self, config: LoaderConfig, spec: WorkerSpec) -> WorkerPool:
+    def _new_pool(self, config: LoaderConfig, spec: WorkerSpec, starts: list[Task]) -> WorkerPool:
         describe = (lambda tasks: "") if spec.is_stream else _describe_keys
         handler = partial(LoaderWorker, spec)
         return WorkerPool(
-            "DataLoader worker", config.num_workers, handler, config.context, self._idle_queues, describe
+            "DataLoader worker", len(starts), handler, config.context, self._idle_queues, describe, starts
         )
 
     def _new_positions(self, ledger: Ledger) -> list[WorkerPosition]:
@@ -66,39 +62,41 @@ class WorkerSet:
         salt = None if ledger.seeds.base is not None else hash((ledger.seeds.epoch, ledger.seeds.rank))
         return [WorkerPosition(salt=salt) for _ in ledger.tracks]
 
-    def start(self, ledger: Ledger, positions: list[WorkerPosition] | None, verify: bool = True) -> Epoch:
-        """Starts a pass on the workers, from saved `positions` if there are any."""
-        config, spec, seeds = ledger.config, WorkerSpec.of(ledger.config), ledger.seeds
+    def _reusable_pool(self, spec: WorkerSpec) -> WorkerPool | None:
         if self._kept and not spec.works_like(self._kept[1]):
             self.baselines = []
             self.stop()
-        pool: Pool
-        if not config.num_workers:
-            self._inline = ledger.inline = LoaderWorker(spec, previous=self._inline)
-            pool = InlinePool(self._inline)
-        elif not config.keeps_workers:
-            pool = self._new_pool(config, spec)
-        else:
-            if positions is not None or not (self._kept and self._kept[0].is_running):
-                self._kept, self._must_go_back = (self._new_pool(config, spec), spec), True
-            if positions is None and self._must_go_back:
+        return self._kept[0] if self._kept and self._kept[0].is_running else None
+
+    def start(self, ledger: Ledger, positions: list[WorkerPosition] | None, verify: bool = True) -> Epoch:
+        """Starts a pass on the workers. Saved `positions` get new ones."""
+        config, spec = ledger.config, WorkerSpec.of(ledger.config)
+        seeds = first_seeds = ledger.seeds
+        pool: Pool | None = None
+        if config.keeps_workers:
+            pool = self._reusable_pool(spec) if positions is None else None
+            if positions is None and (pool is None or self._must_go_back):
                 positions = self._new_positions(ledger)
             if ledger.opening.is_first or self.first_seeds is None:
                 self.first_seeds = seeds if seeds.base is not None else replace(seeds, base=0)
-            assert self._kept
-            pool, self.baselines, self._must_go_back = self._kept[0], [], False
-        first_seeds = (config.keeps_workers and self.first_seeds) or seeds
-        starts = [
-            Task(Start(seeds, first_seeds, positions[worker] if positions else None, verify), worker)
-            for worker in range(pool.size)
-        ]
+            first_seeds, self.baselines, self._must_go_back = self.first_seeds, [], False
+        elif not config.num_workers:
+            self._inline = ledger.inline = LoaderWorker(spec, previous=self._inline)
+            pool = InlinePool(self._inline)
         if positions:
             ledger.tracks = [Track(position, []) for position in positions]
-        for start in starts:
-            pool.submit(start)
-            start.request = None
-            if start.error is not None:  # without workers, opening the dataset fails at once, as in torch
-                raise start.error
+        starts = [
+            Task(Start(seeds, first_seeds, positions[worker] if positions else None, verify), worker)
+            for worker in range(len(ledger.tracks))
+        ]
+        if pool is None:
+            pool = self._new_pool(config, spec, starts)
+            self._kept = (pool, spec) if config.keeps_workers else None
+        else:
+            for start in starts:
+                pool.submit(start)
+        if starts[0].error is not None:  # without workers, opening the dataset fails at once, as in torch
+            raise starts[0].error
         return make_epoch(pool, ledger, starts)
 
     def settle(self, epoch: Epoch) -> None:

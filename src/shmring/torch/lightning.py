@@ -17,6 +17,7 @@ from ..loader.config import LoaderConfig
 from ..loader.frontend import pipeline_of
 from ..loader.ledger import REVOCABLE
 from ..loader.pipeline import Pipeline
+from ..loader.resume.layers import datasets_in, epoch_of, follows_epoch
 from ..loader.resume.storage import to_state
 from ..loader.sources.sampling import own_rank
 
@@ -67,6 +68,23 @@ def _allow_reading_ahead(fetcher: Any) -> bool:
     return bool(postponed)
 
 
+def _stand_in_for_skipped_hook(loop: Any, dataset: Any) -> None:
+    """After a checkpoint on an epoch's last batch, the Trainer starts the next epoch without calling
+    `on_train_epoch_start`, which is where programs call a dataset's `set_epoch`."""
+    trainer = loop.trainer
+    hooks = [owner.on_train_epoch_start for owner in (trainer.lightning_module, *trainer.callbacks)]
+    has_own_hook = not all(getattr(hook, "__module__", "").startswith(_PACKAGES) for hook in hooks)
+    was_skipped = getattr(loop, "restarted_mid_epoch", False) and has_own_hook
+    for layer in datasets_in(dataset) if was_skipped else ():
+        if follows_epoch(layer) and epoch_of(layer) == trainer.current_epoch - 1:
+            layer.set_epoch(trainer.current_epoch)
+
+
+def _on_first_next(loop: Any, dataset: Any) -> None:
+    _stand_in_for_skipped_hook(loop, dataset)
+    _read_ahead_after_first_batch(loop._data_fetcher)
+
+
 def before_iter(loader: Any) -> Callable[[], None] | None:
     """If the pass has to wait for the Trainer's hooks, returns what to call when it does start."""
     loop = _caller("loops.fit_loop", "setup_data", "advance")
@@ -82,7 +100,7 @@ def before_iter(loader: Any) -> Callable[[], None] | None:
         return None
     if getattr(fetcher, "prefetch_batches", 0):
         vars(fetcher)[_POSTPONED], fetcher.prefetch_batches = fetcher.prefetch_batches, 0
-    return partial(_read_ahead_after_first_batch, fetcher)
+    return partial(_on_first_next, loop, loader.dataset)
 
 
 def _with_all_ranks(state: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Workers that answer requests. Each has a queue of requests, and all share one queue of replies."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -69,7 +69,8 @@ class WorkerPool:
     """Owns `size` processes and their queues, until `stop()` or garbage collection.
 
     Each worker calls `make_handler` with its number, and answers its requests in order. `describe` says, for
-    an error message, what some unfinished tasks were."""
+    an error message, what some unfinished tasks were. `first_tasks` has one task for each worker, which it
+    can work on while the others start."""
 
     def __init__(
         self,
@@ -79,6 +80,7 @@ class WorkerPool:
         context: BaseContext | None = None,
         idle_queues: IdleQueues | None = None,
         describe: Callable[[list[Task]], str] = lambda tasks: "",
+        first_tasks: Sequence[Task] = (),
     ) -> None:
         self.size = size
         self._name, self._make_handler, self._describe = name, make_handler, describe
@@ -96,6 +98,8 @@ class WorkerPool:
         try:
             for worker in range(size):
                 self._start(worker)
+                if first_tasks:
+                    self.submit(first_tasks[worker])
         except BaseException:
             self.stop()
             raise

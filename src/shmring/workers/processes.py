@@ -11,6 +11,7 @@ import os
 import select
 import signal
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -26,6 +27,7 @@ _FORK_SERVER_GONE = 255  # the exit code that multiprocessing then gives all of 
 
 _parent_pipes: set[multiprocessing.connection.Connection] = set()
 _processes: set[Any] = set()
+_groups: "weakref.WeakSet[ProcessGroup]" = weakref.WeakSet()
 
 
 def _unlist(process: Any) -> None:
@@ -39,6 +41,8 @@ def _disown_children() -> None:
         _parent_pipes.pop().close()
     for process in list(_processes):
         _unlist(process)
+    for group in list(_groups):
+        group.is_running = False
 
 
 os.register_at_fork(after_in_child=_disown_children)
@@ -163,7 +167,8 @@ class ProcessGroup:
         self, context: BaseContext | None, ask_to_stop: Callable[[], None], clean_up: Callable[[], None]
     ) -> None:
         self._context = context or multiprocessing.get_context()
-        self._pid = os.getpid()
+        self.is_running = True  # false once stopped, and in any process but the one that made it
+        _groups.add(self)
         self._children: dict[int, _Child] = {}
         # Unlike atexit, this also runs when the owner is itself a multiprocessing child.
         self._finalizer = multiprocessing.util.Finalize(
@@ -177,11 +182,8 @@ class ProcessGroup:
         self._children[number] = _Child(self._context, target, arguments)
 
     def stop(self) -> None:
+        self.is_running = False
         self._finalizer()
-
-    @property
-    def is_running(self) -> bool:
-        return self._finalizer.still_active() and os.getpid() == self._pid
 
     def has_exited(self, number: int) -> bool:
         return self._children[number].has_exited()

@@ -10,10 +10,15 @@ from ..resume.fingerprint import are_equal
 from ..resume.frozen import Frozen
 from .fetcher import Fetcher
 
+# A dataset that draws no random numbers needs no snapshots, and a resume redoes none of its batches. Finding
+# that out takes a microsecond or two, which in a long run of very quick batches is not spent on each.
+_ALWAYS_WATCHED = 1000
+_WATCH_INTERVAL = 0.0003  # seconds
+
 
 class IndexFetcher(Fetcher):
     _has_changed = False  # since the last snapshot
-    _steps = 0
+    _steps, _watch_at = 0, 0.0
     _generators_before: Mapping[str, Frozen | None] = {}
 
     def restore(self, baseline: Baseline, adjust: Callable[[], None] = lambda: None) -> None:
@@ -32,10 +37,10 @@ class IndexFetcher(Fetcher):
         self._generators_before = {**self._generators_before, **position.generators_before}
         self._watch.mark()
 
-    def _note(self, needs_redo: bool) -> Note:
+    def _note(self) -> Note:
         with self._budget.spending():
             snapshot = Snapshot(0, self._watch.freeze(), self.tracker.owner_state())
-        return Note(snapshot, needs_redo, problem=self.tracker.problem)
+        return Note(snapshot, problem=self.tracker.problem)
 
     def _load(self, keys: Any) -> Any:
         spec, dataset = self._spec, self._spec.dataset
@@ -50,7 +55,7 @@ class IndexFetcher(Fetcher):
         if self._generators_before:
             self._watch.restore(self._generators_before.get(str(self._steps)))
             self._steps += 1
-        note = self._note(True) if monotonic() >= self._budget.due_at else _CHANGED
+        note = self._note() if monotonic() >= self._budget.due_at else None
         self.is_loading = True
         try:
             fetched = Fetched(self._load(keys), 0, note)
@@ -64,15 +69,18 @@ class IndexFetcher(Fetcher):
         if self._is_inline:
             return self._fetch_inline(keys)
         batch = self._load(keys)
-        if not (self._has_changed or self.tracker.has_owner or self._watch.has_changed()):
-            return Fetched(batch, 0, None)
-        self._has_changed = monotonic() < self._budget.due_at
-        return Fetched(batch, 0, _CHANGED if self._has_changed else self._note(False))
+        now = monotonic()
+        if not self._has_changed:
+            self._steps += 1
+            if self._steps > _ALWAYS_WATCHED and now < self._watch_at:
+                return Fetched(batch, 0)
+            self._watch_at = now + _WATCH_INTERVAL
+            if not (self.tracker.has_owner or self._watch.has_changed()):
+                return Fetched(batch, 0, needs_redo=False)
+        self._has_changed = now < self._budget.due_at
+        return Fetched(batch, 0, None if self._has_changed else self._note(), self._has_changed)
 
     def current(self) -> Snapshot | None:
         return (
             None if self.is_loading else Snapshot(0, self._watch.freeze_others(), self.tracker.owner_state())
         )
-
-
-_CHANGED = Note()

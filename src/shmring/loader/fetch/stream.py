@@ -79,7 +79,7 @@ class StreamFetcher(Fetcher):
         self._has_ended = len(samples) < size
         if self._has_ended and (not samples or spec.drop_last):
             return None
-        return Fetched(spec.collate_fn(samples if spec.is_batched else samples[0]), len(samples), None)
+        return Fetched(spec.collate_fn(samples if spec.is_batched else samples[0]), len(samples))
 
     def _redo(self, size: int) -> Fetched | None:
         with suppress(Exception):  # it was delivered in place of the batch
@@ -127,41 +127,47 @@ class StreamFetcher(Fetcher):
         self._redo(next(islice(_sizes(position), snapshot.steps, None), self._spec.request_size))
         return fingerprint.are_equal(self._watch.freeze(), snapshot.generators_after)
 
-    def _replay_pass(self, position: WorkerPosition, opening: Frozen, verify: bool) -> bool:
-        """False if a dataset that has a state has other sources of randomness too."""
+    def _go_to(self, snapshot: Snapshot, position: WorkerPosition, opening: Frozen, verify: bool) -> None:
+        self._open_at(snapshot, opening)
+        self._redo_up_to(position, position.marks[1:] if verify else [])
+
+    def _replay_pass(self, position: WorkerPosition, opening: Frozen, verify: bool) -> None:
         self._drop_iterator()
         if position.baseline and (position.snapshot or position.current):
             self.restore(position.baseline)
         self._open_at(None, opening)
-        has_state = bool(position.snapshot or position.current)
-        try:
-            self._redo_up_to(position, position.marks[: 1 if has_state else None] if verify else [])
-        except Diverged:
-            if has_state:
-                return False
-            raise
+        # A current state is a better check than a late batch, which the program's own draws may have changed.
+        self._redo_up_to(position, position.marks[: 1 if position.current else None] if verify else [])
         current = position.current
         if verify and current and not fingerprint.are_equal(self.tracker.state(), current.state):
             raise Diverged(self._describe_divergence())
-        return True
+
+    def _resume(self, position: WorkerPosition, opening: Frozen, verify: bool) -> None:
+        snapshot, latest = position.snapshot, position.current or position.snapshot
+        if latest and (self._goes_on_alike(snapshot, position, opening) if snapshot else not self._draws):
+            with suppress(Diverged):  # its state was not all of its position
+                return self._go_to(latest, position, opening, verify)
+        try:
+            self._replay_pass(position, opening, verify)
+        except Diverged:
+            # If even the first batch differs, its randomness is its own, and so is its state to get right.
+            if latest is None or self._steps > 1:
+                raise
+            self._go_to(latest, position, opening, verify)
 
     def open(self, position: WorkerPosition, verify: bool) -> None:
         snapshot, current = position.snapshot, position.current
         if position.has_ended:
             self._has_ended = True
-            return
-        if not (snapshot or current or position.runs or position.generators_before):
+        elif snapshot or current or position.runs or position.generators_before:
+            self._generators_before = position.generators_before
+            self._draws = any(taken and taken.generators_after for taken in (snapshot, current))
+            self._resume(position, self._watch.freeze(), verify)
+        else:
             self._open_at(None)
-            return
-        self._generators_before, opening = position.generators_before, self._watch.freeze()
-        self._draws = any(taken and taken.generators_after for taken in (snapshot, current))
-        is_exact = self._goes_on_alike(snapshot, position, opening) if snapshot else not self._draws
-        if (is_exact and (snapshot or current)) or not self._replay_pass(position, opening, verify):
-            self._open_at(current or snapshot, opening)
-            self._redo_up_to(position, position.marks[1:] if verify else [])
         if snapshot:
             self.tracker.remember(snapshot)
-        self._has_snapshot = snapshot is not None
+            self._has_snapshot = True
 
     def _snapshot(self) -> Snapshot | None:
         state = self.tracker.place(self._steps) if self.tracker.is_stateful else None

@@ -1,5 +1,6 @@
 # cython: auto_pickle=False, autotestdict=False, cdivision=True
-"""The bookkeeping that runs for every batch. It calls no Python code, so it cannot fail or change a key."""
+"""The bookkeeping that runs for every batch. It calls none of the program's code, so it cannot fail or
+change a key."""
 
 cimport numpy as cnp
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
@@ -7,7 +8,7 @@ from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsUnsignedLongLongMask
 from cpython.object cimport Py_TYPE, PyObject
 from cpython.unicode cimport PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_KIND
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint64_t, uintptr_t
 from libc.string cimport memcmp, memcpy
 
 import numpy as np
@@ -125,3 +126,9 @@ def have_fields(list objects not None, list copies not None):
         if len(<bytes?>copy) != size_of_fields(item) or memcmp(<char *>copy, fields_of(item), len(copy)):
             return False
     return True
+
+
+def holds_bytes(tensor, bytes expected not None):
+    """Whether a contiguous CPU tensor holds these bytes. Converting it takes twice as long."""
+    cdef uintptr_t address = tensor.data_ptr()
+    return tensor.nbytes == len(expected) and not memcmp(<char *>address, <char *>expected, len(expected))

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 import numpy.random
 
-from ._inspect import copy_fields, have_fields
+from ._inspect import copy_fields, have_fields, holds_bytes
 from .frozen import Frozen, freeze
 
-_NUMPY: Any = np.random.mtrand._rand  # the RandomState behind numpy.random's functions
+# The objects behind the functions of `random` and `numpy.random`.
+_PYTHON: Any = vars(random)["_inst"]
+_NUMPY: Any = np.random.mtrand._rand
 _SEEDED_FIRST_WORD = 1 << 31  # of a Mersenne Twister that was seeded from an array
 
 States = dict[str, Any]  # by the name of a library, or of an attribute
@@ -135,21 +137,30 @@ def seed_globals(seed: int, numpy_seed: Any) -> None:
 class GeneratorWatch:
     """Tells whether the global generators, or some others, have been drawn from since the last `mark`.
 
-    Saving their states takes as long as loading a small batch. Python's and numpy's keep their whole state
+    Saving their states takes as long as loading a small batch. Python's and numpy's keep their state
     in the object, and comparing that memory takes a hundredth of the time."""
 
     def __init__(self, others: dict[str, Any]) -> None:
         self._others, self.generators = others, global_generators() | others
-        self._slow = [value for name, value in self.generators.items() if name not in ("random", "numpy")]
+        self._torch = self.generators.get("torch")
+        self._slow = [
+            one for name, one in self.generators.items() if name not in ("random", "numpy", "torch")
+        ]
         self.mark()
 
     def mark(self) -> None:
-        self._objects = [vars(random)["_inst"], _NUMPY, _NUMPY._bit_generator]
+        self._objects = [_PYTHON, _NUMPY, _NUMPY._bit_generator]
         self._fields, self._states = copy_fields(self._objects), list(map(save, self._slow))
+        self._torch_state = save(self._torch) if self._torch else b""
+        self._spare_normal = _PYTHON.gauss_next
         self._frozen: Frozen | None = None
 
     def has_changed(self) -> bool:
-        return not have_fields(self._objects, self._fields) or list(map(save, self._slow)) != self._states
+        if not have_fields(self._objects, self._fields) or _PYTHON.gauss_next is not self._spare_normal:
+            return True
+        if self._torch is not None and not holds_bytes(self._torch.get_state(), self._torch_state):
+            return True
+        return bool(self._slow) and list(map(save, self._slow)) != self._states
 
     def freeze(self) -> Frozen:
         """Their states now. This also marks them."""

@@ -1,21 +1,12 @@
-"""The loaders whose checkpoints are in checkpoints_v1.json, which release 0.1.0 wrote."""
+"""The loaders whose checkpoints are in loader/checkpoints_v*.json. Each release wrote its own, in the
+second epoch, and they must never be written again."""
 
 import random
 
 import numpy as np
-from sample_datasets import EpochSampler, Stream
+from sample_datasets import Calling, Drawing, EpochSampler, Stream
 
 import shmring
-
-
-class Drawing:
-    def __init__(self, generator):
-        self.generator = generator
-
-    def __iter__(self):
-        order = list(range(20))
-        self.generator.shuffle(order)
-        return iter(order)
 
 
 class Named:
@@ -37,6 +28,7 @@ LOADERS = {
     "stream": lambda: shmring.DataLoader(Stream(13), 4),
     "stream, workers": lambda: shmring.DataLoader(Stream(13, 3, 9), 4, num_workers=3),
     "stream, rebatched": lambda: shmring.DataLoader(Stream(13, 5), 4, num_workers=2, rebatched_worker_size=3),
+    "augmented": lambda: shmring.DataLoader(Calling(9, lambda _: random.random()), 2, num_workers=2),
     "torch": lambda: torch_loader(num_workers=2),
     "torch, persistent": lambda: torch_loader(num_workers=1, persistent_workers=True, seed=1),
 }
