@@ -72,7 +72,8 @@ LEAVES = [
     lambda at: torch.empty(0, 2),
     lambda at: {"a": 1, **({"b": 2} if at else {})},
     lambda at: [0] * at,
-    *(np.dtype(code).type for code in "?bBhiIlqefdF"),
+    # Older releases of torch fail on numpy 2's bool, which we collate.
+    *(np.dtype(code).type for code in "?" * (torch.__version__ >= "2.13") + "bBhiIlqefdF"),
     *(lambda at, code=code: np.full((at * 0 + 700, 2), at, code) for code in "?BHlefD"),
     *(
         lambda at, dtype=dtype: torch.full((3000,), at, dtype=dtype)
