@@ -41,7 +41,6 @@ class Framework(Protocol):
     """Seeds, worker set-up, collation and pinning: numpy's or torch's. It has no state."""
 
     batch_sampler_type: type  # which does nothing but group its `sampler`'s keys
-    uses_global_generator: bool  # whether seeds come from torch's, unless the loader has a generator
 
     def is_iterable(self, dataset: Any) -> bool: ...
 

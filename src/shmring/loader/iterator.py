@@ -31,12 +31,24 @@ def length_of(config: LoaderConfig) -> int:
     return count_batches(len(config.dataset), config.batch_size or 1, config.drop_last)
 
 
+_iterators: "weakref.WeakSet[BatchIterator]" = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    for iterator in _iterators:  # another thread may have held one during the fork
+        iterator._lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_locks)
+
+
 class BatchIterator:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
         self._epoch: Epoch | None = None
         self._pinner: Pinner | None = None
         self._lock, self._pid = threading.RLock(), os.getpid()
+        _iterators.add(self)
 
     @classmethod
     def start(
@@ -75,10 +87,10 @@ class BatchIterator:
     def _release(self) -> None:
         epoch, pinner, self._epoch, self._pinner = self._epoch, self._pinner, None, None
         if self._pid == os.getpid():
-            if pinner is not None:
-                pinner.close()
             if epoch is not None:
                 self._pipeline.release(epoch)
+            if pinner is not None:
+                pinner.close()
 
     def __del__(self) -> None:
         self._release()
@@ -141,10 +153,13 @@ class BatchIterator:
         if self._config.load_indefinitely and epoch.scheduler.all_dealt:
             self._pipeline.look_ahead(epoch)
 
+    def _stopped(self) -> RuntimeError:
+        cause = "it was closed" if self._pid == os.getpid() else "it belongs to the process that began it"
+        return RuntimeError(f"this pass over the DataLoader cannot go on, since {cause}: start a new one")
+
     def _take(self, epoch: Epoch) -> BatchTask | None:
         if not epoch.pool.is_running:
-            cause = "it was closed" if self._pid == os.getpid() else "it belongs to the process that began it"
-            raise RuntimeError(f"this pass over the DataLoader cannot go on, since {cause}: start a new one")
+            raise self._stopped()
         try:
             if self._looks_ahead:  # first, since a failure here must not lose a batch that was taken
                 self._look_ahead(epoch)
@@ -161,6 +176,8 @@ class BatchIterator:
         except TimedOut:
             raise
         except BaseException as error:
+            if isinstance(error, ValueError | KeyError) and not epoch.pool.is_running:
+                raise self._stopped() from None  # `close()` took its queues away in the meantime
             # A reply may have been lost on its way, so these workers cannot be trusted again.
             self._state = _State.FINISHED if isinstance(error, WorkerDied) else _State.INTERRUPTED
             epoch.pool.stop()

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import chain
 
 from .config import LoaderConfig
-from .fetch import LoaderWorker
+from .fetch import Fetcher, LoaderWorker
 from .messages import BatchTask, Note
 from .resume.checkpoint import Opening, Progress, Seeds, WorkerPosition
 from .resume.layers import Layers
@@ -21,22 +21,35 @@ REVOCABLE = 2  # how many delivered batches a checkpoint can count as undelivere
 class Track:
     """Keeps one worker's position up to date."""
 
-    __slots__ = "position", "problem", "redo"
+    __slots__ = "_insisted", "position", "problem", "redo"
 
-    def __init__(self, position: WorkerPosition, redo: list[BatchTask]) -> None:
+    def __init__(self, position: WorkerPosition) -> None:
         self.position = replace(
             position,
             runs=[list(run) for run in position.runs],
             generators_before=dict(position.generators_before),
             current=None,
         )
-        self.redo = redo
+        self.redo: list[BatchTask] = []
+        self._insisted = 0
         self.problem: str | None = None
+
+    def copy(self) -> "Track":
+        twin = Track(self.position)
+        twin.redo, twin._insisted, twin.problem = list(self.redo), self._insisted, self.problem
+        return twin
+
+    def insist_on(self, task: BatchTask) -> None:
+        """For a task whose reply, and so perhaps its snapshot, we do not have. That the worker has not
+        changed since its last snapshot then says nothing about the tasks up to this one."""
+        self._insisted = len(self.redo) + 1
+        self.redo += [task]
 
     def note(self, note: Note, is_stream: bool) -> None:
         position = self.position
         if note.snapshot is not None:
-            position.snapshot, self.redo, self.problem = note.snapshot, [], note.problem
+            position.snapshot, self.problem = note.snapshot, note.problem
+            self.redo, self._insisted = [], 0
             first = position.generators_before.get("0")
             position.generators_before = {"0": first} if first and is_stream else {}
             position.marks = position.marks[:1]
@@ -45,39 +58,37 @@ class Track:
         if note.generators_before is not None:
             position.generators_before[str(note.generators_before[0])] = note.generators_before[1]
 
-    def add(self, task: BatchTask, is_stream: bool) -> None:
-        note = task.reply and task.reply.note
-        if note:
-            self.note(note, is_stream)
+    def add(self, task: BatchTask, is_stream: bool, is_for_good: bool) -> None:
+        # A signal handler may save at any call, so there is none between counting a task and marking it.
+        reply = task.reply
+        if reply is not None and reply.note is not None:
+            self.note(reply.note, is_stream)
         if is_stream:
             runs = self.position.runs
-            if runs and runs[-1][0] == task.size:
-                runs[-1][1] += 1
-            else:
-                runs.append([task.size, 1])
-        elif task.reply is None or task.reply.needs_redo:
-            self.redo.append(task)
+            if not runs or runs[-1][0] != task.size:
+                runs += [[task.size, 0]]
+            runs[-1][1] += 1
+        elif reply is None:
+            self.insist_on(task)
+        elif reply.needs_redo:
+            self.redo += [task]
         elif self.redo:
-            self.redo = []
+            del self.redo[self._insisted :]
+        task.is_tracked = is_for_good
 
 
 class Ledger:
     def __init__(
         self, config: LoaderConfig, layers: Layers, opening: Opening, seeds: Seeds, source: Source
     ) -> None:
-        self.config, self.layers, self.opening, self.seeds, self.source = (
-            config,
-            layers,
-            opening,
-            seeds,
-            source,
-        )
-        self.tracks = [Track(WorkerPosition(), []) for _ in range(config.num_workers or 1)]
+        self.config, self.layers, self.source = config, layers, source
+        self.opening, self.seeds = opening, seeds
+        self.tracks = [Track(WorkerPosition()) for _ in range(config.num_workers or 1)]
         self.inline: LoaderWorker | None = None
         self.waiting: deque[BatchTask] = deque()
         self.dealt: deque[BatchTask] = deque()
         self.taken: list[BatchTask] = []
-        self.turns = deque(range(len(self.tracks)))  # the workers that have more to give
+        self.turns = tuple(range(len(self.tracks)))  # the workers that have more to give, next one first
         self.skip_rows = 0  # as of the last delivery that cannot be revoked
         # Each one's tasks, and the rows of the next task that went into its batch too.
         self._deliveries: deque[tuple[list[BatchTask], int]] = deque()
@@ -92,9 +103,10 @@ class Ledger:
         for task in tasks:
             _empty(task)
         if len(self._deliveries) > REVOCABLE:
-            tasks, self.skip_rows = self._deliveries.popleft()
+            tasks, self.skip_rows = self._deliveries[0]
             for task in tasks:
-                self.tracks[task.worker].add(task, self._is_stream)
+                self.tracks[task.worker].add(task, self._is_stream, True)
+            del self._deliveries[0]
 
     def release(self) -> None:
         """The pass will not go on."""
@@ -108,22 +120,21 @@ class Ledger:
 
     def progress(self, revoked: int) -> tuple[Progress, str | None]:
         """The position, as if the last `revoked` batches had not been delivered; and what it lacks."""
-        tracks = [Track(track.position, list(track.redo)) for track in self.tracks]
-        for copy, track in zip(tracks, self.tracks, strict=True):
-            copy.problem = track.problem
-        deliveries = list(self._deliveries)
+        tracks, deliveries = [track.copy() for track in self.tracks], list(self._deliveries)
         kept = max(0, len(deliveries) - revoked)
         skip_rows = deliveries[kept - 1][1] if kept else self.skip_rows
-        for task in (task for tasks, _ in deliveries[:kept] for task in tasks):
-            tracks[task.worker].add(task, self._is_stream)
+        delivered = dict.fromkeys(task for tasks, _ in deliveries[:kept] for task in tasks)
+        for task in delivered:
+            if not task.is_tracked:
+                tracks[task.worker].add(task, self._is_stream, is_for_good=False)
         # A signal handler may find a task in two places.
-        revoked_tasks = (task for tasks, _ in deliveries[kept:] for task in tasks)
-        pending = list(dict.fromkeys(chain(revoked_tasks, self.taken, self.dealt, self.waiting)))
+        others = chain(*(tasks for tasks, _ in deliveries[kept:]), self.taken, self.dealt, self.waiting)
+        pending = [task for task in dict.fromkeys(others) if task not in delivered]
         fetcher = self.inline.fetcher if self.inline else None
         if fetcher is not None:
-            self._ask_inline(tracks[0], pending)
+            self._ask_inline(fetcher, tracks[0], pending)
         for track in tracks:
-            track.position.redo = [[task.number, task.piece] for task in track.redo]
+            track.position.redo = [[task.number, task.piece] for task in dict.fromkeys(track.redo)]
         sampler = None
         if isinstance(self.source, IndexSource):
             needed = chain(pending, *(track.redo for track in tracks))
@@ -136,15 +147,14 @@ class Ledger:
             [[task.number, task.piece, task.worker] for task in pending],
             list(self.turns),
             skip_rows,
-            fetcher is not None and fetcher.is_loading,
+            self.source.is_drawing or (fetcher is not None and fetcher.is_loading),
         )
         problems = [self.source.problem, *(track.problem for track in tracks)]
         return progress, next(filter(None, problems), fetcher.tracker.problem if fetcher else None)
 
-    def _ask_inline(self, track: Track, pending: list[BatchTask]) -> None:
-        assert self.inline and self.inline.fetcher
+    def _ask_inline(self, fetcher: Fetcher, track: Track, pending: list[BatchTask]) -> None:
         if not pending:
-            track.position.current = self.inline.fetcher.current()
+            track.position.current = fetcher.current()
             if track.position.current and not self._is_stream:
                 track.redo, track.position.snapshot, track.position.generators_before = [], None, {}
         for number, task in enumerate(pending):

@@ -56,7 +56,7 @@ class Fetched:
 class BatchTask(Task):
     """A Fetch of a batch, or of one piece of it."""
 
-    __slots__ = "ends_batch", "number", "piece", "pinned", "sampler_snapshot", "size"
+    __slots__ = "ends_batch", "is_tracked", "number", "piece", "pinned", "sampler_snapshot", "size"
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class BatchTask(Task):
         size: int = 0,
     ) -> None:
         self.request: Fetch | None = Fetch(keys)
-        self.worker, self.is_done = -1, False
+        self.worker, self.is_done, self.is_tracked = -1, False, False
         self.reply: Fetched | None = None
         self.error = None
         self.number, self.piece, self.ends_batch = number, piece, ends_batch

@@ -16,7 +16,6 @@ _WORKER_STREAM = 1  # tells the workers' seeds from the shuffle's
 
 class NumpyFramework:
     batch_sampler_type: type = Batches
-    uses_global_generator = False
 
     def is_iterable(self, dataset: Any) -> bool:
         # Their iterable datasets inherit a `__getitem__` that only raises.

@@ -19,21 +19,18 @@ from .resume.frozen import freeze
 from .resume.generators import borrowed, global_generators
 from .resume.layers import Layers
 from .resume.private_globals import PrivateGlobals
-from .resume.stateful import is_stateful
 from .resuming import LengthChanged, Resumption, layout_of, obstacle, restore_opening
 from .sources import Source, make_source
 from .sources.sampling import Order, own_rank
 from .worker_set import WorkerSet
 
 _RESTART = "the epoch starts again, as it would with torch's loader"
+_KEEP_PACE = "the epoch goes on in another order, to keep pace with the other ranks"
+_COPIED = "extras", "seed", "globals", "_epoch", "_is_first", "_epoch_step", "_saved_preload", "_workers"
 
 
 def _layers_of(config: LoaderConfig) -> Layers:
     return Layers(None if config.is_iterable else config.sampler, config.dataset, config.generator)
-
-
-def _has_later(now: list[int | None], then: list[int | None]) -> bool:
-    return any(a is not None and b is not None and a > b for a, b in zip(now, then, strict=False))
 
 
 class Pipeline:
@@ -53,23 +50,14 @@ class Pipeline:
     def _forget_passes(self) -> None:
         self._ledger: Ledger | None = None  # of the latest pass
         self._source: Source | None = None
+        self._settled: Opening | None = None  # while an epoch starts: how things stood before
         self._has_looked_ahead = self._has_deferred = False
         self._epochs: weakref.WeakSet[Epoch] = weakref.WeakSet()
         self.iterator: weakref.ref[Any] | None = None
         self._lock, self._pid = threading.RLock(), os.getpid()
 
     def __getstate__(self) -> dict[str, Any]:
-        names = (
-            "extras",
-            "seed",
-            "globals",
-            "_epoch",
-            "_is_first",
-            "_epoch_step",
-            "_saved_preload",
-            "_workers",
-        )
-        state = {name: getattr(self, name) for name in names}
+        state = {name: getattr(self, name) for name in _COPIED}
         return state | {"_next": self._next if isinstance(self._next, Checkpoint) else None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -82,6 +70,14 @@ class Pipeline:
             self._lock, self._pid, self.iterator = threading.RLock(), os.getpid(), None
         with self._lock:
             yield
+
+    @contextmanager
+    def _unsettled(self) -> Iterator[None]:
+        """Starting an epoch draws seeds and takes a while. A signal handler that saves sees `_settled`."""
+        try:
+            yield
+        finally:
+            self._settled = None
 
     @property
     def resumes_inside_epoch(self) -> bool:
@@ -120,10 +116,10 @@ class Pipeline:
             source.baseline if source else None,
         )
 
-    def _drawing(self, config: LoaderConfig, layers: Layers | None) -> AbstractContextManager[None]:
+    def _drawing(self, layers: Layers | None) -> AbstractContextManager[None]:
         """If the saved run had preloaded this epoch, it has drawn already, and those draws are repeated."""
         saved, self._saved_preload = self._saved_preload, None
-        if saved is None or (layers is not None and not would_repeat(saved, config, layers)):
+        if saved is None or (layers is not None and not would_repeat(saved, layers)):
             return nullcontext()
         return borrowed(global_generators(), saved.global_generators.thaw())
 
@@ -131,6 +127,7 @@ class Pipeline:
         """A fresh epoch, with workers but no tasks yet."""
         source = self._new_source(config, layers)
         opening = self._opening(layers, source)
+        self._settled = self._settled or opening
         seeds = config.framework.fresh_seeds(self.seed, self._epoch, *own_rank())
         are_new = self._is_first or not config.keeps_workers
         seeds = config.framework.open_sampler(config, source.open, seeds, are_new)
@@ -140,8 +137,10 @@ class Pipeline:
         layers = _layers_of(config)
         if self._next is None and can_preload(config, layers, self._is_first):
             # The guessed epoch may not exist. If it is asked for after all, the error comes again.
-            with suppress(Exception), self.globals.in_place(), self._drawing(config, None):
-                self._next = Preloaded.load(config, layers, step, partial(self._begin, config, layers))
+            with suppress(Exception), self._unsettled(), self.globals.in_place():
+                self._settled = self._opening(layers, None)
+                with self._drawing(None):
+                    self._next = Preloaded.load(config, layers, step, partial(self._begin, config, layers))
 
     def look_ahead(self, ending: Epoch) -> None:
         """Preloads the next epoch, once all of this one's tasks are dealt."""
@@ -161,7 +160,6 @@ class Pipeline:
         if has_right_keys:
             preloaded.accept_keys(layers)
             if preloaded.has_right_batches(config, layers, self._epoch):
-                self._workers.baselines = []
                 return preloaded.epoch
         self._workers.go_back(preloaded.epoch)
         if not has_right_keys:
@@ -172,17 +170,12 @@ class Pipeline:
         return self._workers.start(ledger, None)
 
     def _resume(self, saved: Checkpoint, config: LoaderConfig, layers: Layers) -> Epoch | None:
-        assert saved.progress is not None
-        opening = saved.progress.opening
-        resumption = Resumption(
-            saved, config, layers, self._workers, partial(self._new_source, config, layers), self.globals
-        )
-        is_left = _has_later(
-            [self._epoch, *layers.sampler_epochs(), *layers.dataset_epochs()],
-            [opening.epoch, *opening.sampler_epochs, *opening.dataset_epochs],
-        )
-        if is_left:
-            self._leave(resumption, opening, config, layers)
+        """None if a fresh epoch is to start instead."""
+        new_source = partial(self._new_source, config, layers)
+        resumption = Resumption(saved, config, layers, self._workers, new_source, self.globals)
+        if self._epoch > saved.epoch or resumption.has_later_epoch():
+            self._source = resumption.leave()
+            self._epoch, self._is_first = max(self._epoch, saved.epoch + 1), False
             return None
         try:
             return resumption.run()
@@ -190,54 +183,35 @@ class Pipeline:
             self._next = None
             # Only this rank may have noticed, and all must run equally many batches.
             keeps_pace = own_rank()[1] > 1 and not isinstance(error, LengthChanged)
-            outcome = "the epoch goes on in another order, to keep pace with the other ranks"
-            config.framework.cannot_resume(str(error), outcome if keeps_pace else _RESTART)
+            config.framework.cannot_resume(str(error), _KEEP_PACE if keeps_pace else _RESTART)
         if keeps_pace:
             return resumption.run(verify=False)
         self._restore_boundary(saved.restarted(), config, layers)
         return None
 
-    def _leave(self, resumption: Resumption, opening: Opening, config: LoaderConfig, layers: Layers) -> None:
-        """`set_epoch` has moved on from the interrupted epoch, but the next starts from what that left."""
-        wanted, generators = layers.sampler_epochs(), layers.save_generators()
-        dataset_epochs = layers.dataset_epochs()
-        if (
-            not config.is_iterable
-            or config.keeps_workers
-            or (not config.num_workers and is_stateful(config.dataset))
-        ):
-            with suppress(Diverged):
-                epoch = resumption.run(goes_on=False)
-                with borrowed(global_generators(), {}):
-                    epoch.scheduler.fill(config.window)
-                epoch.ledger.release()
-                self._source = epoch.ledger.source
-        changed = [
-            now if now != then else None for now, then in zip(wanted, opening.sampler_epochs, strict=False)
-        ]
-        layers.set_epochs(changed, dataset_epochs)
-        self.globals.leave_epoch()
-        layers.restore_generators(generators)
-        self._epoch, self._is_first = max(self._epoch, opening.epoch + 1), False
+    def _install(self, epoch: Epoch) -> None:
+        ledger = epoch.ledger
+        self._epochs.add(epoch)
+        self._epoch, self._is_first = ledger.opening.epoch + 1, False
+        self._ledger, self._source = ledger, ledger.source
+        self._next = self._settled = None
+        self._has_looked_ahead = False
+        self._workers.follow(ledger)
 
     def start_epoch(self, config: LoaderConfig) -> Epoch:
-        with self._locked():
+        with self._locked(), self._unsettled():
             layers, upcoming, epoch = _layers_of(config), self._next, None
+            self._ledger, self._has_deferred = None, False
             if isinstance(upcoming, Checkpoint):
                 epoch = self._resume(upcoming, config, layers)
-            self._next = None
+            self._next = upcoming if epoch else None
             with self.globals.in_place():
                 if isinstance(upcoming, Preloaded):
+                    self._settled = self._opening(layers, None)
                     epoch = self._claim(upcoming, config, layers)
-                with nullcontext() if epoch else self._drawing(config, layers):
+                with nullcontext() if epoch else self._drawing(layers):
                     epoch = epoch or self._begin(config, layers)
-                    self._ledger, self._source, self._has_looked_ahead = (
-                        epoch.ledger,
-                        epoch.ledger.source,
-                        False,
-                    )
-                    self._epoch, self._is_first = epoch.ledger.opening.epoch + 1, False
-                    self._epochs.add(epoch)
+                    self._install(epoch)
                     epoch.scheduler.fill(config.window)
             self._workers.settle(epoch)
             return epoch
@@ -273,8 +247,11 @@ class Pipeline:
         ledger, preloaded = self._ledger, self._preloaded()
         progress, baselines, problem = None, [], None
         if ledger is not None and not is_over and (revoked or not ledger.is_over):
-            config, now = ledger.config, self._opening(ledger.layers, None)
+            config, now = ledger.config, self._settled or self._opening(ledger.layers, None)
             progress, problem = ledger.progress(revoked)
+        elif self._settled is not None:
+            now = self._settled
+            baselines = self._workers.known_baselines(config)
         else:
             layers = _layers_of(config)
             source = self._new_source(config, layers)
@@ -291,7 +268,7 @@ class Pipeline:
             progress,
             self._workers.first_seeds,
             baselines,
-            preloaded.ledger.opening if preloaded else self._saved_preload,
+            self._next.drawn_from if isinstance(self._next, Preloaded) else self._saved_preload,
             self._epoch_step,
         )
 
@@ -301,13 +278,10 @@ class Pipeline:
         self._source = None
         self._source = self._new_source(config, layers)
         restore_opening(now, layers, self._source)
-        is_own = saved.rank == own_rank()[0] and saved.layout is not None
-        fits = saved.layout and (saved.layout.ranks, saved.layout.num_workers) == (
-            layout.ranks,
-            layout.num_workers,
-        )
+        then = saved.layout or layout
+        fits = (saved.rank, then.ranks, then.num_workers) == (own_rank()[0], layout.ranks, layout.num_workers)
         adjust = partial(layers.set_epochs, [], now.dataset_epochs)
-        self._workers.restore(config, saved.baselines if is_own and fits else [], adjust)
+        self._workers.restore(config, saved.baselines if fits else [], adjust)
 
     def load(self, config: LoaderConfig, saved: Checkpoint) -> None:
         with self._locked():

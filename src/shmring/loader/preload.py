@@ -3,15 +3,16 @@
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from .config import LoaderConfig
 from .epoch import Epoch
 from .fetch import WorkerSpec
 from .messages import BatchTask
 from .resume.checkpoint import Opening
-from .resume.frozen import Frozen
-from .resume.generators import globals_were_seeded
+from .resume.frozen import Frozen, freeze
+from .resume.generators import global_generators, globals_were_seeded, save_all
 from .resume.layers import Layers, epoch_of
 from .resume.stateful import is_stateful
 
@@ -19,19 +20,31 @@ from .resume.stateful import is_stateful
 def can_preload(config: LoaderConfig, layers: Layers, is_first: bool) -> bool:
     """Only if a wrong guess would be noticed, and could be undone."""
     hides_epoch = None in [*map(epoch_of, layers.epoch_samplers), *layers.dataset_epochs()]
-    is_used_up = config.is_records or any(
-        isinstance(one, Iterator) or is_stateful(one) for one in layers.samplers
-    )
+    parts = [*layers.samplers, *(value for held in _attributes(layers.samplers) for value in held.values())]
+    has_iterator = any(isinstance(part, Iterator) for part in parts)
+    is_used_up = config.is_records or has_iterator or any(map(is_stateful, layers.samplers))
     cannot_go_back = (
         config.is_stream and config.keeps_workers and not (is_first or is_stateful(config.dataset))
     )
     return config.num_workers > 0 and not (hides_epoch or is_used_up or cannot_go_back)
 
 
-def would_repeat(opening: Opening, config: LoaderConfig, layers: Layers) -> bool:
+def would_repeat(opening: Opening, layers: Layers) -> bool:
     """Whether an epoch that opened now would have the same keys, but for the timing of its random draws."""
-    uses_globals = layers.may_use_globals or (config.framework.uses_global_generator and not config.generator)
-    return layers.are_at(opening) and not (uses_globals and globals_were_seeded(opening.global_generators))
+    # Asking an unknown sampler twice might skip keys, so seeding a global generator is no reason to.
+    was_seeded = not layers.may_use_globals and globals_were_seeded(opening.global_generators)
+    return layers.are_at(opening) and not was_seeded
+
+
+def _attributes(samplers: list[Any]) -> list[dict[str, Any]]:
+    return [dict(getattr(sampler, "__dict__", {})) for sampler in samplers]
+
+
+def _change_attributes(samplers: list[Any], old: list[dict[str, Any]], new: list[dict[str, Any]]) -> None:
+    for sampler, before, after in zip(samplers, old, new, strict=True):
+        for name in after.keys() & before.keys():
+            if before[name] is not after[name]:
+                vars(sampler)[name] = after[name]
 
 
 def _copy_of(task: BatchTask) -> BatchTask:
@@ -51,13 +64,17 @@ class Preloaded:
 
     epoch: Epoch
     spare_tasks: list[BatchTask]  # for other workers, if only the keys turn out right
+    drawn_from: Opening  # with only those global generators that were used
     epochs_before: list[int | None]
     epochs_after: list[int | None]
     generators_after: Frozen
+    attributes_before: list[dict[str, Any]]  # such as a cursor that goes on from pass to pass
+    attributes_after: list[dict[str, Any]]
 
     @classmethod
     def load(cls, config: LoaderConfig, layers: Layers, step: int, begin: Callable[[], Epoch]) -> "Preloaded":
         epochs, generators = layers.sampler_epochs(), layers.save_generators()
+        attributes = _attributes(layers.samplers)
         try:
             for sampler in layers.epoch_samplers if step else ():
                 sampler.set_epoch(sampler.epoch + step)
@@ -66,18 +83,26 @@ class Preloaded:
             for count in range(config.window):
                 epoch.scheduler.fill(count + 1)
                 spare_tasks += map(_copy_of, list(epoch.ledger.dealt)[count:])
+            opening, now = epoch.ledger.opening, save_all(global_generators())
+            used = {
+                name: state for name, state in opening.global_generators.thaw().items() if state != now[name]
+            }
+            drawn_from = replace(opening, global_generators=freeze(used))
             after = layers.sampler_epochs(), layers.save_generators()
-            return cls(epoch, spare_tasks, epochs, *after)
+            return cls(
+                epoch, spare_tasks, drawn_from, epochs, *after, attributes, _attributes(layers.samplers)
+            )
         finally:
             layers.set_epochs(epochs, [])
             layers.restore_generators(generators)
+            _change_attributes(layers.samplers, _attributes(layers.samplers), attributes)
 
     def has_right_keys(self, config: LoaderConfig, layers: Layers) -> bool:
         ledger = self.epoch.ledger
         return (
             config.sampler is ledger.config.sampler
             and config.num_workers == ledger.config.num_workers
-            and would_repeat(ledger.opening, config, layers)
+            and would_repeat(self.drawn_from, layers)
             and (config.is_stream or layers.dataset_epochs() == ledger.opening.dataset_epochs)
         )
 
@@ -91,5 +116,6 @@ class Preloaded:
         )
 
     def accept_keys(self, layers: Layers) -> None:
+        _change_attributes(self.epoch.ledger.layers.samplers, self.attributes_before, self.attributes_after)
         layers.set_epochs(self.epochs_after, [])
         layers.restore_generators(self.generators_after)

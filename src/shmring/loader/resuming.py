@@ -1,6 +1,7 @@
 """Taking up an interrupted epoch: the sampler is replayed, and each worker goes back to its position."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -13,6 +14,7 @@ from .resume.checkpoint import Checkpoint, Diverged, Layout, Opening, Progress, 
 from .resume.generators import borrowed, global_generators, save_all
 from .resume.layers import Layers
 from .resume.private_globals import PrivateGlobals
+from .resume.stateful import is_stateful
 from .sources import IndexSource, Source
 from .sources.sampling import own_rank
 from .worker_set import WorkerSet
@@ -133,7 +135,7 @@ class Resumption:
                 elif (key in redo or reloads) and task.request is not None:
                     if task.error is None:
                         epoch.pool.submit(Task(Redo(task.request.keys), redo.get(key, 0)))
-                    ledger.tracks[redo.get(key, 0)].redo.append(task)
+                    ledger.tracks[redo.get(key, 0)].insist_on(task)
                     task.request = None
                 after_first = after_first or save_all(global_generators())
         except Diverged:
@@ -144,13 +146,12 @@ class Resumption:
                 raise LengthChanged(f"the number of batches is no longer {progress.sampler.length}")
 
     def _attempt(self, start: Snapshot | None, verify: bool, reloads: bool = False) -> Epoch:
-        progress, config = self._progress, self._config
+        progress = self._progress
         with borrowed(global_generators(), progress.opening.global_generators.thaw()):
             ledger, positions = self._open(), self._positions()
             ledger.skip_rows = progress.skip_rows
             if self._is_dealt_alike:
-                ledger.turns.clear()
-                ledger.turns.extend(progress.turns)
+                ledger.turns = tuple(progress.turns)
             if reloads:
                 positions = [WorkerPosition(positions[0].baseline)]
             epoch = self._workers.start(ledger, positions, verify)
@@ -169,34 +170,70 @@ class Resumption:
             except BaseException:
                 epoch.pool.stop()
                 raise
-            if progress.was_interrupted and not config.num_workers:
+            if progress.was_interrupted:
                 self._private.adopt(save_all(global_generators()))
-        if self._saved.layout is not None:  # version 1 does not say whether the sampler had ended
+        # Version 1 does not say whether the sampler had ended, and so whether it had made its last draws.
+        if self._saved.layout is not None and not progress.was_interrupted:
             self._layers.set_epochs(self._saved.now.sampler_epochs, [])
             self._layers.restore_generators(self._saved.now.generators)
         return epoch
 
-    def _attempts(self, verify: bool, goes_on: bool) -> Iterator[Callable[[], Epoch]]:
+    def _attempts(self, verify: bool) -> Iterator[Callable[[], Epoch]]:
         sampler = self._progress.sampler
-        if start := sampler and ((goes_on and sampler.current) or sampler.snapshot):
+        if start := sampler and (sampler.current or sampler.snapshot):
             yield partial(self._attempt, start, verify)
         yield partial(self._attempt, None, verify)
         # Without workers, the sampler and the dataset may have taken turns with one generator.
         if self._draws_lazily and self._is_dealt_alike and not self._config.num_workers:
             yield partial(self._attempt, None, verify, reloads=True)
 
-    def run(self, verify: bool = True, goes_on: bool = True) -> Epoch:
-        """Raises Diverged. Unless the epoch `goes_on`, a last batch is redone, since a dataset or sampler may
-        apply a loaded state only when it is next asked for one."""
-        if not goes_on and self._config.is_stream:
-            workers = [replace(position, current=None) for position in self._progress.workers]
-            self._progress = replace(self._progress, workers=workers)
-        reason = ""
-        for attempt in self._attempts(verify, goes_on):
+    def run(self, verify: bool = True) -> Epoch:
+        """Raises Diverged. After any other error, it can be tried again."""
+        layers, reason = self._layers, ""
+        epochs, generators = (layers.sampler_epochs(), layers.dataset_epochs()), layers.save_generators()
+        for attempt in self._attempts(verify):
             try:
                 return attempt()
-            except LengthChanged:
-                raise
-            except Diverged as error:
+            except BaseException as error:
+                layers.set_epochs(*epochs)
+                layers.restore_generators(generators)
+                if type(error) is not Diverged:
+                    raise
                 reason = str(error)
         raise Diverged(reason)
+
+    def has_later_epoch(self) -> bool:
+        """Whether the program has told a sampler or dataset to move on."""
+        opening, layers = self._progress.opening, self._layers
+        pairs = [
+            *zip(layers.sampler_epochs(), opening.sampler_epochs, strict=False),
+            *zip(layers.dataset_epochs(), opening.dataset_epochs, strict=False),
+        ]
+        return any(now is not None and then is not None and now > then for now, then in pairs)
+
+    def leave(self) -> Source | None:
+        """Skips the rest of the epoch. The next one starts from what this one left in samplers and workers.
+
+        A last batch is redone, since they may apply a loaded state only when they are next asked for one."""
+        config, layers, progress = self._config, self._layers, self._progress
+        epochs = zip(layers.sampler_epochs(), progress.opening.sampler_epochs, strict=False)
+        changed = [None if now == then else now for now, then in epochs]
+        dataset_epochs, generators, source = layers.dataset_epochs(), layers.save_generators(), None
+        if progress.sampler is not None:
+            self._progress = replace(progress, sampler=replace(progress.sampler, current=None))
+        else:
+            self._progress = replace(
+                progress, workers=[replace(one, current=None) for one in progress.workers]
+            )
+        is_inline_state = not config.num_workers and is_stateful(config.dataset)
+        with suppress(Diverged):
+            if not config.is_iterable or config.keeps_workers or is_inline_state:
+                epoch = self.run()
+                with borrowed(global_generators(), {}):
+                    epoch.scheduler.fill(config.window)
+                epoch.ledger.release()
+                source = epoch.ledger.source
+        layers.set_epochs(changed, dataset_epochs)
+        layers.restore_generators(generators)
+        self._private.leave_epoch()
+        return source

@@ -17,7 +17,12 @@ class TimedOut(RuntimeError):
 
 
 def _wait_for_reply(pool: Pool, deadline: float, timeout: float) -> None:
-    if not pool.receive(True) and timeout and monotonic() > deadline:
+    try:
+        has_come = pool.receive(True)
+    except BaseException:
+        pool.stop()  # a worker has died, or a reply may have been lost on its way
+        raise
+    if not has_come and timeout and monotonic() > deadline:
         raise TimedOut(f"DataLoader timed out after {timeout} seconds")
 
 
@@ -37,11 +42,13 @@ class Scheduler:
 
     def deal(self, task: BatchTask, worker: int = -1) -> None:
         ledger = self._ledger
+        turns = ledger.turns
         if worker < 0:
-            worker = ledger.turns[0] if self._in_order else self._least_loaded()
-            ledger.turns.rotate(-1)
-        task.worker = worker
-        ledger.dealt.append(task)
+            worker = turns[0] if self._in_order else self._least_loaded()
+            turns = turns[1:] + turns[:1]
+        # A signal handler may save at any call, so there is none among these.
+        task.worker, ledger.turns = worker, turns
+        ledger.dealt += (task,)
         if not task.is_done:
             self.pool.submit(task)
 
@@ -88,9 +95,8 @@ class Scheduler:
                 wait_for(self.pool, (task,), self._timeout)
             ledger.taken.append(task)
             ledger.dealt.remove(task)
-            is_exhausted = task.reply is None and task.error is None
-            if is_exhausted and task.worker in ledger.turns:
-                ledger.turns.remove(task.worker)
+            if is_exhausted := task.reply is None and task.is_exhausted:
+                ledger.turns = tuple(filter(task.worker.__ne__, ledger.turns))
             if self._window:
                 self.fill(self._window)
             if not is_exhausted:

@@ -2,19 +2,19 @@
 
 import reprlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from ..workers import IdleQueues, Task, WorkerPool
+from ..workers import IdleQueues, Task, WorkerDied, WorkerPool
 from .config import LoaderConfig
 from .epoch import Epoch, make_epoch
-from .fetch import InlinePool, LoaderWorker, WorkerSpec
+from .fetch import InlinePool, LoaderWorker, WorkerSpec, has_state
 from .ledger import Ledger, Track
 from .messages import Fetch, Report, Start
 from .resume.checkpoint import Baseline, Seeds, WorkerPosition
 from .resume.generators import borrowed, global_generators
-from .resume.stateful import is_stateful
-from .scheduler import Pool, wait_for
+from .scheduler import Pool, TimedOut, wait_for
 
 _brief = reprlib.Repr()
 _brief.maxlist = _brief.maxtuple = 64
@@ -25,6 +25,16 @@ def _describe_keys(tasks: list[Task]) -> str:
     return f"; indices in hand: {', then '.join(keys) or 'none'}"
 
 
+def _delivered_up_to(position: WorkerPosition, is_stream: bool) -> Baseline | None:
+    snapshot = position.snapshot
+    if snapshot is None or snapshot.state is None:
+        return position.baseline if position.baseline and position.baseline.state else None
+    if not is_stream:
+        return Baseline(snapshot.generators, snapshot.state)
+    steps = sum(times for _, times in position.runs) - snapshot.steps
+    return Baseline(None, None, snapshot, [max(steps, 1)])  # a state may take effect only with a batch
+
+
 class WorkerSet:
     """Owns the persistent pool, and knows where its workers stood after the last epoch."""
 
@@ -32,6 +42,7 @@ class WorkerSet:
         self.first_seeds: Seeds | None = None  # those that persistent workers were started with
         self.baselines: list[Baseline | None] = []  # empty if unknown, as during an epoch
         self._kept: tuple[WorkerPool, WorkerSpec] | None = None
+        self._ledger: Ledger | None = None  # of their latest epoch
         self._must_go_back = False  # whether they have loaded ahead of `baselines` in vain
         self._inline: LoaderWorker | None = None
         self._idle_queues = IdleQueues()
@@ -56,15 +67,16 @@ class WorkerSet:
 
     def _new_positions(self, ledger: Ledger) -> list[WorkerPosition]:
         """For persistent workers that stand in for earlier ones."""
-        if len(self.baselines) == ledger.config.num_workers and all(self.baselines):
-            return [WorkerPosition(baseline) for baseline in self.baselines]
+        baselines = self.known_baselines(ledger.config)
+        if len(baselines) == ledger.config.num_workers and all(baselines):
+            return [WorkerPosition(baseline) for baseline in baselines]
         # torch seeds them only once, and they must not repeat their first random numbers.
         salt = None if ledger.seeds.base is not None else hash((ledger.seeds.epoch, ledger.seeds.rank))
         return [WorkerPosition(salt=salt) for _ in ledger.tracks]
 
     def _reusable_pool(self, spec: WorkerSpec) -> WorkerPool | None:
         if self._kept and not spec.works_like(self._kept[1]):
-            self.baselines = []
+            self.baselines, self._ledger = [], None
             self.stop()
         return self._kept[0] if self._kept and self._kept[0].is_running else None
 
@@ -79,12 +91,12 @@ class WorkerSet:
                 positions = self._new_positions(ledger)
             if ledger.opening.is_first or self.first_seeds is None:
                 self.first_seeds = seeds if seeds.base is not None else replace(seeds, base=0)
-            first_seeds, self.baselines, self._must_go_back = self.first_seeds, [], False
+            first_seeds, self._must_go_back = self.first_seeds, False
         elif not config.num_workers:
             self._inline = ledger.inline = LoaderWorker(spec, previous=self._inline)
             pool = InlinePool(self._inline)
         if positions:
-            ledger.tracks = [Track(position, []) for position in positions]
+            ledger.tracks = [Track(position) for position in positions]
         starts = [
             Task(Start(seeds, first_seeds, positions[worker] if positions else None, verify), worker)
             for worker in range(len(ledger.tracks))
@@ -99,26 +111,38 @@ class WorkerSet:
             raise starts[0].error
         return make_epoch(pool, ledger, starts)
 
+    def follow(self, ledger: Ledger) -> None:
+        """The epoch has begun."""
+        self.baselines, self._ledger = [], ledger if ledger.config.keeps_workers else None
+
     def settle(self, epoch: Epoch) -> None:
         """Waits for the baselines that a checkpoint would need."""
         config = epoch.ledger.config
         is_continued = config.keeps_workers and not epoch.ledger.opening.is_first
-        if not config.num_workers or is_continued or is_stateful(config.dataset):
+        if not config.num_workers or is_continued or has_state(config.dataset):
             epoch.await_starts(config.timeout)
+
+    def known_baselines(self, config: LoaderConfig) -> list[Baseline | None]:
+        """Without asking workers. If an epoch broke off, they go on from what they had delivered."""
+        if not config.num_workers:
+            return [LoaderWorker(WorkerSpec.of(config), previous=self._inline).handle(Report())]
+        if self.baselines or self._ledger is None:
+            return self.baselines
+        return [
+            _delivered_up_to(position, config.is_stream) for position in self._ledger.progress(0)[0].workers
+        ]
 
     def ask_baselines(self, config: LoaderConfig, preloaded: Epoch | None) -> list[Baseline | None]:
         """Where the workers will stand once they have answered all that they were sent."""
-        if not config.num_workers:
-            worker = LoaderWorker(WorkerSpec.of(config), previous=self._inline)
-            return [worker.handle(Report())]
-        if self.baselines or not (self._kept and self._kept[0].is_running):
-            return self.baselines
-        pool = self._kept[0]
-        tasks = preloaded.starts if preloaded else [Task(Report(), worker) for worker in range(pool.size)]
-        for task in () if preloaded else tasks:
-            pool.submit(task)
-        wait_for(pool, tasks, 0)
-        return [task.reply for task in tasks]
+        if not self.baselines and self._kept and self._kept[0].is_running:
+            pool = self._kept[0]
+            tasks = preloaded.starts if preloaded else [Task(Report(), worker) for worker in range(pool.size)]
+            for task in () if preloaded else tasks:
+                pool.submit(task)
+            with suppress(WorkerDied, TimedOut):
+                wait_for(pool, tasks, config.timeout)
+                return [task.reply for task in tasks]
+        return self.known_baselines(config)
 
     def go_back(self, preloaded: Epoch) -> None:
         """Undoes a preloaded epoch."""
@@ -132,7 +156,7 @@ class WorkerSet:
         self, config: LoaderConfig, baselines: list[Baseline | None], adjust: Callable[[], None]
     ) -> None:
         """Goes to a point between epochs."""
-        self._kept, self._inline = None, None
+        self._kept = self._inline = self._ledger = None
         self.baselines = baselines if config.keeps_workers else []
         if not config.num_workers and baselines and baselines[0]:
             self._inline = LoaderWorker(WorkerSpec.of(config))

@@ -31,7 +31,6 @@ def _share_pipe_seed(config: LoaderConfig) -> int | None:
 
 class TorchFramework:
     batch_sampler_type: type = data.BatchSampler
-    uses_global_generator = True
 
     def is_iterable(self, dataset: Any) -> bool:
         return isinstance(dataset, data.IterableDataset)

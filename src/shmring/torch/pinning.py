@@ -1,5 +1,6 @@
 """Pinning copies into torch's own pinned memory, which torch guards until copies from it have ended."""
 
+import threading
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,8 @@ from typing import Any
 
 import torch
 from torch.utils.data._utils.pin_memory import pin_memory
+
+_THREAD_NAME = "pin_memory"
 
 
 def _set_up_thread(set_device: Callable[[int], None], device: int) -> None:
@@ -28,7 +31,9 @@ class TorchPinner:
 
     def close(self) -> None:
         if self._thread is not None:
-            self._thread.shutdown(cancel_futures=True)
+            # The garbage collector may call this on that very thread.
+            is_own_thread = threading.current_thread().name.startswith(_THREAD_NAME)
+            self._thread.shutdown(wait=not is_own_thread, cancel_futures=True)
 
 
 def make_pinner(on_thread: bool) -> TorchPinner | None:
@@ -42,4 +47,4 @@ def make_pinner(on_thread: bool) -> TorchPinner | None:
         device = accelerator.set_device_index, accelerator.current_device_index()
     else:
         device = torch.cuda.set_device, torch.cuda.current_device()
-    return TorchPinner(ThreadPoolExecutor(1, "pin_memory", _set_up_thread, device))
+    return TorchPinner(ThreadPoolExecutor(1, _THREAD_NAME, _set_up_thread, device))

@@ -146,7 +146,14 @@ def _end(children: list[_Child]) -> None:
         child.release()
 
 
-def _stop(children: dict[int, _Child], ask_to_stop: Callable[[], None], clean_up: Callable[[], None]) -> None:
+def _stop(
+    group: "weakref.ref[ProcessGroup]",
+    children: dict[int, _Child],
+    ask_to_stop: Callable[[], None],
+    clean_up: Callable[[], None],
+) -> None:
+    if (alive := group()) is not None:
+        alive.is_running = False
     try:
         ask_to_stop()
         deadline = time.monotonic() + _GRACE
@@ -172,7 +179,7 @@ class ProcessGroup:
         self._children: dict[int, _Child] = {}
         # Unlike atexit, this also runs when the owner is itself a multiprocessing child.
         self._finalizer = multiprocessing.util.Finalize(
-            self, _stop, (self._children, ask_to_stop, clean_up), exitpriority=20
+            self, _stop, (weakref.ref(self), self._children, ask_to_stop, clean_up), exitpriority=20
         )
 
     def start(self, number: int, target: Callable[..., None], *arguments: Any) -> None:
@@ -182,7 +189,6 @@ class ProcessGroup:
         self._children[number] = _Child(self._context, target, arguments)
 
     def stop(self) -> None:
-        self.is_running = False
         self._finalizer()
 
     def has_exited(self, number: int) -> bool:

@@ -12,7 +12,7 @@ from ..resume.budget import Budget
 from ..resume.checkpoint import Baseline, Snapshot, WorkerPosition
 from ..resume.generators import GeneratorWatch, generators_in
 from ..resume.layers import datasets_in
-from ..resume.stateful import StateTracker
+from ..resume.stateful import StateTracker, is_stateful
 from ..sources.records import RecordDecoder
 
 
@@ -48,6 +48,10 @@ class WorkerSpec:
         """Compares what a program may change between epochs."""
         names = "collate_fn", "worker_init_fn", "num_workers"
         return all(getattr(self, name) == getattr(other, name) for name in names)
+
+
+def has_state(dataset: Any) -> bool:
+    return is_stateful(dataset) or bool(generators_in(datasets_in(dataset)))
 
 
 class Fetcher(ABC):

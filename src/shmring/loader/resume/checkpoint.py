@@ -56,11 +56,11 @@ class WorkerPosition:
     # Map-style: the batch and piece numbers of the tasks since the snapshot.
     redo: list[list[int]] = field(default_factory=list)
     # Streams: runs of [samples asked for, times] since the pass began; [step, fingerprint] of some batches;
-    # and the generators before those steps, as text, where someone else had drawn from them.
+    # and the generators before those steps where someone else had drawn from them.
     runs: list[list[int]] = field(default_factory=list)
     marks: list[list[int]] = field(default_factory=list)
     generators_before: dict[str, Frozen] = field(default_factory=dict)
-    has_ended: bool = False
+    has_ended: bool = False  # only from version 1; otherwise the runs reach the end
     # Without workers, the dataset itself is asked when the checkpoint is taken.
     current: Snapshot | None = None
 
@@ -101,7 +101,7 @@ class Progress:
     pending: list[list[int]]  # batch, piece and worker of each undelivered task; the worker may be -1
     turns: list[int]  # the workers that have more to give, starting with the next
     skip_rows: int = 0  # those of a stream's first pending piece that were delivered
-    was_interrupted: bool = False  # in the middle of loading, without workers
+    was_interrupted: bool = False  # in the middle of a batch, which had drawn some of its random numbers
 
 
 @dataclass(frozen=True)

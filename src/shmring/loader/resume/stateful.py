@@ -118,14 +118,14 @@ class StateTracker:
     ) -> None:
         """Brings the owner to a point between passes. `step` says whether there was another batch, and
         `adjust` makes the changes that the program made after the last pass."""
-        if self.has_owner and baseline.state is not None:
+        if self.has_owner:
             for number, steps in enumerate(baseline.lead_up):
                 with suppress(Exception):  # the comparison below shows whether that mattered
                     open_pass(None if number else baseline.origin)
                     all(step() for _ in (count() if steps == UNTIL_END else range(steps)))
             adjust()
             # The state may be from before or after a generator's `finally` block.
-            has_arrived = are_equal(self.owner_state(), baseline.state)
+            has_arrived = baseline.state is None or are_equal(self.owner_state(), baseline.state)
             close_pass()
             if not has_arrived and not are_equal(self.owner_state(), baseline.state):
                 self.load_owner(baseline.state)

@@ -55,7 +55,7 @@ class IndexSource:
         self._is_outermost = any(owner is layer for layer in layers.samplers[: 1 + self._is_plain])
         self._keys: Iterator[Any] = iter(())
         self._drawn, self._digest = 0, 0
-        self._has_ended = self._is_drawing = self._may_have_rewound = self._is_released = False
+        self._has_ended = self.is_drawing = self._may_have_rewound = self._is_released = False
         self._uncovered: deque[Any] = deque(maxlen=_FINGERPRINTED)
         self._snapshot: Snapshot | None = None
         self._current: Snapshot | None = None
@@ -107,12 +107,12 @@ class IndexSource:
             return False
         snapshot = self._snapshot_if_due() if self._tracker.is_stateful else None
         number, piece_size, failure = self._drawn, self._config.piece_size, None
-        self._is_drawing = True
+        self.is_drawing = True
         try:
             keys = next(self._keys)
             pieces = None if piece_size is None else list(keys)
         except StopIteration:
-            self._has_ended, self._is_drawing = True, False
+            self._has_ended, self.is_drawing = True, False
             return False
         except Exception as error:
             keys, pieces, failure = None, None, error
@@ -132,12 +132,12 @@ class IndexSource:
             self._uncovered.append((number, keys.copy() if type(keys) is list else keys))
         if self._is_plain and self._tracker.is_stateful:
             self._may_have_rewound = keys is None or len(keys) < self._config.sampler.batch_size
-        self._drawn, self._digest, self._is_drawing, failure = number + 1, digest, False, None
+        self._drawn, self._digest, self.is_drawing, failure = number + 1, digest, False, None
         return True
 
     def _ask_current(self) -> Snapshot | None:
         """The sampler's state now, if that is known to be its position."""
-        is_unsure = self._is_drawing or self._has_ended or self._may_have_rewound or self._snapshot is None
+        is_unsure = self.is_drawing or self._has_ended or self._may_have_rewound or self._snapshot is None
         if is_unsure:
             return None
         return self._current if self._is_released else self._take_snapshot()
@@ -156,7 +156,11 @@ class IndexSource:
         return None
 
     def _fingerprints(self, first: int) -> list[int]:
-        return [fingerprint.of_keys(keys) for number, keys in list(self._uncovered) if number >= first]
+        return [
+            fingerprint.of_keys(keys)
+            for number, keys in list(self._uncovered)
+            if first <= number < self._drawn
+        ]
 
     def position(self, first_needed: BatchTask | None, has_peers: bool) -> SamplerPosition:
         """`first_needed` is the oldest task that a resume has to draw again."""

@@ -9,6 +9,7 @@ from ..messages import BatchTask
 class StreamSource:
     baseline = None
     problem = None
+    is_drawing = False
 
     def __init__(self, config: LoaderConfig) -> None:
         self._size = config.piece_size or config.batch_size or 1
