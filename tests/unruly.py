@@ -3,6 +3,7 @@
 import dataclasses
 import random
 import sys
+import types
 
 import numpy as np
 
@@ -70,10 +71,10 @@ class Counting(Plain, Saves):
 
 class OwnGenerator(Plain):
     def __init__(self, size):
-        self.size, self.generator = size, np.random.default_rng(1)
+        self.size, self.transforms = size, [types.SimpleNamespace(generator=np.random.default_rng(1))]
 
     def __getitem__(self, key):
-        return super().__getitem__(key)[0], self.generator.random()
+        return super().__getitem__(key)[0], self.transforms[0].generator.random()
 
 
 class Batched(Augmented):
@@ -192,6 +193,16 @@ class CountsPasses(Sized, Saves):
         return iter(permutation(self.size, self.passes))
 
 
+class ShufflesInPlace(Sized):
+    def __init__(self, size):
+        self.size, self.keys, self.round = size, list(range(size)), 0
+
+    def __iter__(self):
+        self.round += 1
+        random.Random(self.round).shuffle(self.keys)
+        return iter(self.keys)
+
+
 class Cursor(Saves):
     saved = "left", "done"
 
@@ -215,7 +226,7 @@ class StateOnIterator(FollowsEpoch):
 
 SAMPLERS = [
     *(FollowsEpoch, AdvancesEpoch, OddKeys, Thirds, KeepsGenerator, DrawsOnce, DrawsEachKey),
-    *(ResumesLate, GoesOn, CountsPasses, StateOnIterator),
+    *(ResumesLate, GoesOn, CountsPasses, ShufflesInPlace, StateOnIterator),
 ]
 
 

@@ -364,3 +364,10 @@ def test_all_ranks_refuse_alike(monkeypatch, change):
         with pytest.raises(ValueError, match=change):
             loader.load_state_dict(state)
             list(loader)
+
+
+def test_a_samplers_own_list_is_not_restored_over_other_data():
+    loader, grown = (DataLoader(range(size), sampler=unruly.ShufflesInPlace(size)) for size in (5, 8))
+    list(loader)
+    grown.load_state_dict(through_json(loader))
+    assert sorted(flat(grown)) == list(range(8))

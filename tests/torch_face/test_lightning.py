@@ -105,3 +105,25 @@ def test_so_it_does_with_a_limit_and_workers_that_persist(tmp_path, kind):
 
 def test_a_stream_without_state_skips_no_batch(tmp_path):
     check_every_checkpoint(tmp_path, lambda: DataLoader(unruly.Stream(4), 2, num_workers=1))
+
+
+def test_a_loader_that_has_run_out_stays_so(tmp_path):
+    class Both(Model):
+        def training_step(self, batch, index):
+            self.batches.append([part if part is None else part.tolist() for part in batch])
+            return self.weight * 0
+
+        def on_train_epoch_start(self):
+            pass
+
+    def fit_both(path=None, saver=None):
+        model, fitter = Both(), trainer(max_epochs=2)
+        fitter.callbacks += [saver] if saver else []
+        loaders = [DataLoader(range(size), 2, True, seed=size) for size in (8, 3)]
+        fitter.fit(model, lightning.pytorch.utilities.CombinedLoader(loaders, "max_size"), ckpt_path=path)
+        return model.batches
+
+    saver = Saver(tmp_path)
+    saver.on_train_batch_start = lambda *_: None
+    whole = fit_both(saver=saver)
+    assert [fit_both(path) for path, _ in saver.saved] == [whole[done:] for _, done in saver.saved]

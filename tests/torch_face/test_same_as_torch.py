@@ -350,3 +350,45 @@ def test_another_batch_size_starts_the_epoch_again():
     with pytest.warns(UserWarning, match="starts again.*batch size"):
         other.load_state_dict(loader.state_dict())
     assert len(list(other)) == 3
+
+
+@pytest.mark.parametrize("num_workers", [0, 1])
+@pytest.mark.parametrize("taken", [2, 99])
+def test_two_loaders_that_share_the_global_generator_resume_together(num_workers, taken):
+    def make():
+        torch.manual_seed(0)
+        return [DataLoader(range(12), 3, True, num_workers=num_workers) for _ in "ab"]
+
+    def pairs(iterables):
+        return list(itertools.zip_longest(*iterables))
+
+    loaders = make()
+    passes = list(map(iter, loaders))
+    list(itertools.islice(itertools.zip_longest(*passes), taken))
+    states = [loader.state_dict() for loader in loaders]
+    whole = pairs(passes) + pairs(loaders)
+    resumed = make()
+    for loader, state in zip(resumed, states, strict=True):
+        loader.load_state_dict(state)
+    assert_identical((pairs(resumed) if taken < 99 else []) + pairs(resumed), whole)
+
+
+class Endless(DataLoader):
+    """As in YOLO: one iterator, made in the constructor and made again to show workers a changed dataset."""
+
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.iterator = super().__iter__()
+
+
+def test_an_iterator_that_was_made_before_loading_goes_on_from_the_state():
+    loader, resumed = (Endless(range(9), 2, True, num_workers=1) for _ in "ab")
+    next(loader.iterator)
+    resumed.load_state_dict(loader.state_dict())
+    assert_identical(list(resumed.iterator), list(loader.iterator))
+
+
+def test_get_iterator_starts_new_workers_as_torchs_does():
+    loader = Endless([1], num_workers=1, persistent_workers=True)
+    loader.dataset[0] = 2
+    assert (next(iter(loader)), next(loader._get_iterator())) == (1, 2)

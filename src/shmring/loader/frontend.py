@@ -7,6 +7,7 @@ from abc import abstractmethod
 from typing import Any, TypeVar
 
 from .config import Extras, LoaderConfig, positive, refuse
+from .iterator import BatchIterator
 from .pipeline import Pipeline
 from .resume.storage import from_state, to_state
 from .sources.sampling import own_rank, partition
@@ -71,7 +72,9 @@ class Frontend:
             ValueError: It is no loader's state, or is from a later release. The numpy loader also raises
                 this, here or when the pass starts, if the epoch cannot be repeated; torch's warns.
         """
-        pipeline_of(self).load(self.__config__(), from_state(state, own_rank()[0]))
+        pipeline, saved = pipeline_of(self), from_state(state, own_rank()[0])
+        BatchIterator.rewind_if_unread(pipeline)
+        pipeline.load(self.__config__(), saved)
 
     def close(self) -> None:
         """Stop all of this loader's workers. A pass that they served raises; a new pass starts new ones."""

@@ -70,6 +70,14 @@ class BatchIterator:
                 iterator._start_epoch()
         return iterator
 
+    @staticmethod
+    def rewind_if_unread(pipeline: Pipeline) -> None:
+        """Before a state is loaded. Some subclasses make one endless iterator in their constructor."""
+        iterator = pipeline.iterator() if pipeline.iterator else None
+        if iterator is not None and iterator._epoch is not None and iterator._epoch.ledger.is_unread:
+            iterator._release()
+            iterator._state = _State.WAITING
+
     _config: LoaderConfig
     _state: _State
     _on_first_next: Callable[[], None] | None

@@ -108,6 +108,10 @@ class Ledger:
                 self.tracks[task.worker].add(task, self._is_stream, True)
             del self._deliveries[0]
 
+    @property
+    def is_unread(self) -> bool:
+        return not self._deliveries
+
     def release(self) -> None:
         """The pass will not go on."""
         if not self.is_released:

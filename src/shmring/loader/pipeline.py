@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from typing import Any
 
 from .config import Extras, LoaderConfig, positive
 from .epoch import Epoch
 from .ledger import Ledger
 from .preload import Preloaded, can_preload, would_repeat
+from .resume.attributes import ChangedAttributes
 from .resume.budget import Budget
 from .resume.checkpoint import Checkpoint, Diverged, Opening
 from .resume.frozen import freeze
@@ -26,11 +28,12 @@ from .worker_set import WorkerSet
 
 _RESTART = "the epoch starts again, as it would with torch's loader"
 _KEEP_PACE = "the epoch goes on in another order, to keep pace with the other ranks"
-_COPIED = "extras", "seed", "globals", "_epoch", "_is_first", "_epoch_step", "_saved_preload", "_workers"
+_COPIED = (
+    *("extras", "seed", "globals", "_epoch", "_is_first"),
+    *("_epoch_step", "_saved_preload", "_workers", "_attributes"),
+)
 
-
-def _layers_of(config: LoaderConfig) -> Layers:
-    return Layers(None if config.is_iterable else config.sampler, config.dataset, config.generator)
+_loader_numbers = count()
 
 
 class Pipeline:
@@ -44,14 +47,16 @@ class Pipeline:
         self._epoch_step = 1  # by how much the program advanced the samplers' epoch last time
         self._saved_preload: Opening | None = None  # what had been preloaded when a checkpoint was taken
         self._workers = WorkerSet()
-        self._budget = Budget()
-        self._forget_passes()
+        self._attributes = ChangedAttributes()
+        self._start_afresh()
 
-    def _forget_passes(self) -> None:
+    def _start_afresh(self) -> None:
+        self._number, self._budget = next(_loader_numbers), Budget()
         self._ledger: Ledger | None = None  # of the latest pass
         self._source: Source | None = None
         self._settled: Opening | None = None  # while an epoch starts: how things stood before
-        self._has_looked_ahead = self._has_deferred = False
+        self._epochs_at_end: list[int | None] | None = None  # the samplers', once the pass has looked ahead
+        self._has_deferred = False
         self._epochs: weakref.WeakSet[Epoch] = weakref.WeakSet()
         self.iterator: weakref.ref[Any] | None = None
         self._lock, self._pid = threading.RLock(), os.getpid()
@@ -61,8 +66,8 @@ class Pipeline:
         return state | {"_next": self._next if isinstance(self._next, Checkpoint) else None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _budget=Budget())
-        self._forget_passes()
+        vars(self).update(state)
+        self._start_afresh()
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -97,10 +102,14 @@ class Pipeline:
 
     def set_epoch(self, config: LoaderConfig, epoch: int) -> None:
         self._epoch = positive("epoch", epoch, least=0)
-        for sampler in _layers_of(config).epoch_samplers:
+        for sampler in self._layers(config).epoch_samplers:
             sampler.set_epoch(epoch)
         if self._ledger is not None and self._ledger.is_released:
             self._ledger.is_over = True  # the loop broke off, and has moved on
+
+    def _layers(self, config: LoaderConfig) -> Layers:
+        sampler = None if config.is_iterable else config.sampler
+        return Layers(sampler, config.dataset, config.generator, self._attributes)
 
     def _new_source(self, config: LoaderConfig, layers: Layers) -> Source:
         return make_source(config, layers, self._budget, self._source)
@@ -114,6 +123,7 @@ class Pipeline:
             layers.save_generators(),
             freeze(self.globals.states()),
             source.baseline if source else None,
+            layers.save_attributes() if source else None,
         )
 
     def _drawing(self, layers: Layers | None) -> AbstractContextManager[None]:
@@ -134,7 +144,7 @@ class Pipeline:
         return self._workers.start(Ledger(config, layers, opening, seeds, source), None)
 
     def preload(self, config: LoaderConfig, step: int = 0) -> None:
-        layers = _layers_of(config)
+        layers = self._layers(config)
         if self._next is None and can_preload(config, layers, self._is_first):
             # The guessed epoch may not exist. If it is asked for after all, the error comes again.
             with suppress(Exception), self._unsettled(), self.globals.in_place():
@@ -146,16 +156,14 @@ class Pipeline:
         """Preloads the next epoch, once all of this one's tasks are dealt."""
         ledger = ending.ledger
         with self._locked():
-            if ledger is self._ledger and not self._has_looked_ahead:
-                self._has_looked_ahead = True
-                advances_itself = ledger.layers.sampler_epochs() != ledger.opening.sampler_epochs
+            if ledger is self._ledger and self._epochs_at_end is None:
+                self._epochs_at_end = ledger.layers.sampler_epochs()
+                advances_itself = self._epochs_at_end != ledger.opening.sampler_epochs
                 self.preload(ledger.config, 0 if advances_itself else self._epoch_step)
 
     def _claim(self, preloaded: Preloaded, config: LoaderConfig, layers: Layers) -> Epoch | None:
         """The preloaded epoch, or as much of it as is right."""
         old = preloaded.epoch.ledger
-        if not self._is_first:
-            self._epoch_step = int(layers.sampler_epochs() != preloaded.epochs_before)
         has_right_keys = preloaded.has_right_keys(config, layers)
         if has_right_keys:
             preloaded.accept_keys(layers)
@@ -194,14 +202,15 @@ class Pipeline:
         self._epochs.add(epoch)
         self._epoch, self._is_first = ledger.opening.epoch + 1, False
         self._ledger, self._source = ledger, ledger.source
-        self._next = self._settled = None
-        self._has_looked_ahead = False
+        self._next = self._settled = self._epochs_at_end = None
         self._workers.follow(ledger)
 
     def start_epoch(self, config: LoaderConfig) -> Epoch:
         with self._locked(), self._unsettled():
-            layers, upcoming, epoch = _layers_of(config), self._next, None
+            layers, upcoming, epoch = self._layers(config), self._next, None
             self._ledger, self._has_deferred = None, False
+            if self._epochs_at_end is not None and not isinstance(upcoming, Checkpoint):
+                self._epoch_step = int(layers.sampler_epochs() != self._epochs_at_end)
             if isinstance(upcoming, Checkpoint):
                 epoch = self._resume(upcoming, config, layers)
             self._next = upcoming if epoch else None
@@ -234,26 +243,34 @@ class Pipeline:
     def _preloaded(self) -> Epoch | None:
         return self._next.epoch if isinstance(self._next, Preloaded) else None
 
+    def renew_workers(self) -> None:
+        """The next pass starts persistent workers as the first did."""
+        if self._ledger is not None and self._workers.forget():
+            self._is_first = True
+            if preloaded := self._preloaded():
+                preloaded.pool.stop()
+                self._next = None
+
     def close(self) -> None:
         for epoch in [*self._epochs, self._preloaded()]:
             if epoch is not None:
                 epoch.pool.stop()
         self._workers.stop()
 
-    def checkpoint(self, config: LoaderConfig, revoked: int = 0, is_over: bool = False) -> Checkpoint:
-        """The last `revoked` batches count as undelivered. With `is_over`, the pass will not go on."""
+    def checkpoint(self, config: LoaderConfig, revoked: int = 0, is_over: bool | None = None) -> Checkpoint:
+        """The last `revoked` batches count as undelivered. A trainer knows whether the epoch `is_over`."""
         if isinstance(self._next, Checkpoint):
             return self._next
         ledger, preloaded = self._ledger, self._preloaded()
         progress, baselines, problem = None, [], None
-        if ledger is not None and not is_over and (revoked or not ledger.is_over):
+        if ledger is not None and not (ledger.is_over if is_over is None else is_over):
             config, now = ledger.config, self._settled or self._opening(ledger.layers, None)
             progress, problem = ledger.progress(revoked)
         elif self._settled is not None:
             now = self._settled
             baselines = self._workers.known_baselines(config)
         else:
-            layers = _layers_of(config)
+            layers = self._layers(config)
             source = self._new_source(config, layers)
             now, problem = self._opening(layers, source), None if self._is_first else source.problem
             if not (self._is_first and config.num_workers):
@@ -269,7 +286,8 @@ class Pipeline:
             self._workers.first_seeds,
             baselines,
             self._next.drawn_from if isinstance(self._next, Preloaded) else self._saved_preload,
-            self._epoch_step,
+            self._number,
+            epoch_step=self._epoch_step,
         )
 
     def _restore_boundary(self, saved: Checkpoint, config: LoaderConfig, layers: Layers) -> None:
@@ -292,13 +310,17 @@ class Pipeline:
                 preloaded.pool.stop()
             self._next = self._ledger = self._source = None
             self._has_deferred = False
-            layers = _layers_of(config)
+            has_looked_ahead = saved.preloaded is not None and not saved.now.is_first
+            self._epochs_at_end = saved.now.sampler_epochs if has_looked_ahead else None
+            layers = self._layers(config)
             for sampler in layers.samplers:
-                if isinstance(sampler, Order) and sampler.seed is not None:
-                    sampler.seed = saved.seed or 0
+                if isinstance(sampler, Order) and None not in (sampler.seed, saved.seed):
+                    sampler.seed = saved.seed
             self.seed, self._epoch_step, self._saved_preload = saved.seed, saved.epoch_step, saved.preloaded
             self._workers.first_seeds = saved.first_seeds and replace(saved.first_seeds, rank=own_rank()[0])
-            self.globals = PrivateGlobals(saved.now.global_generators.thaw(), saved.progress is not None)
+            self.globals = PrivateGlobals(
+                saved.now.global_generators.thaw(), saved.progress is not None, saved.loader_number
+            )
             if saved.progress is None:
                 self._restore_boundary(saved, config, layers)
                 return

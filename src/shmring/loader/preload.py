@@ -33,7 +33,8 @@ def would_repeat(opening: Opening, layers: Layers) -> bool:
     """Whether an epoch that opened now would have the same keys, but for the timing of its random draws."""
     # Asking an unknown sampler twice might skip keys, so seeding a global generator is no reason to.
     was_seeded = not layers.may_use_globals and globals_were_seeded(opening.global_generators)
-    return layers.are_at(opening) and not was_seeded
+    has_same_data = not layers.samplers or layers.dataset_epochs() == opening.dataset_epochs
+    return layers.are_at(opening) and has_same_data and not was_seeded
 
 
 def _attributes(samplers: list[Any]) -> list[dict[str, Any]]:
@@ -45,6 +46,12 @@ def _change_attributes(samplers: list[Any], old: list[dict[str, Any]], new: list
         for name in after.keys() & before.keys():
             if before[name] is not after[name]:
                 vars(sampler)[name] = after[name]
+
+
+def _drawn_from(opening: Opening) -> Opening:
+    now, before = save_all(global_generators()), opening.global_generators.thaw()
+    used = {name: state for name, state in before.items() if state != now[name]}
+    return replace(opening, global_generators=freeze(used))
 
 
 def _copy_of(task: BatchTask) -> BatchTask:
@@ -65,37 +72,32 @@ class Preloaded:
     epoch: Epoch
     spare_tasks: list[BatchTask]  # for other workers, if only the keys turn out right
     drawn_from: Opening  # with only those global generators that were used
-    epochs_before: list[int | None]
     epochs_after: list[int | None]
     generators_after: Frozen
-    attributes_before: list[dict[str, Any]]  # such as a cursor that goes on from pass to pass
-    attributes_after: list[dict[str, Any]]
+    attributes_after: list[dict[str, Any]]  # such as a cursor that goes on from pass to pass
+    attributes_before: list[dict[str, Any]]
 
     @classmethod
     def load(cls, config: LoaderConfig, layers: Layers, step: int, begin: Callable[[], Epoch]) -> "Preloaded":
         epochs, generators = layers.sampler_epochs(), layers.save_generators()
-        attributes = _attributes(layers.samplers)
+        attributes, contents = _attributes(layers.samplers), layers.save_attributes(with_unchanged=True)
+        spare_tasks: list[BatchTask] = []
         try:
             for sampler in layers.epoch_samplers if step else ():
                 sampler.set_epoch(sampler.epoch + step)
             epoch = begin()
-            spare_tasks: list[BatchTask] = []
             for count in range(config.window):
                 epoch.scheduler.fill(count + 1)
                 spare_tasks += map(_copy_of, list(epoch.ledger.dealt)[count:])
-            opening, now = epoch.ledger.opening, save_all(global_generators())
-            used = {
-                name: state for name, state in opening.global_generators.thaw().items() if state != now[name]
-            }
-            drawn_from = replace(opening, global_generators=freeze(used))
-            after = layers.sampler_epochs(), layers.save_generators()
-            return cls(
-                epoch, spare_tasks, drawn_from, epochs, *after, attributes, _attributes(layers.samplers)
-            )
+            after = layers.sampler_epochs(), layers.save_generators(), _attributes(layers.samplers)
         finally:
             layers.set_epochs(epochs, [])
             layers.restore_generators(generators)
             _change_attributes(layers.samplers, _attributes(layers.samplers), attributes)
+            layers.restore_attributes(contents)
+        return cls(
+            epoch, spare_tasks, _drawn_from(epoch.ledger.opening), *after, _attributes(layers.samplers)
+        )
 
     def has_right_keys(self, config: LoaderConfig, layers: Layers) -> bool:
         ledger = self.epoch.ledger
@@ -103,7 +105,6 @@ class Preloaded:
             config.sampler is ledger.config.sampler
             and config.num_workers == ledger.config.num_workers
             and would_repeat(self.drawn_from, layers)
-            and (config.is_stream or layers.dataset_epochs() == ledger.opening.dataset_epochs)
         )
 
     def has_right_batches(self, config: LoaderConfig, layers: Layers, number: int) -> bool:

@@ -11,7 +11,7 @@ from .epoch import Epoch
 from .ledger import Ledger
 from .messages import Redo
 from .resume.checkpoint import Checkpoint, Diverged, Layout, Opening, Progress, Snapshot, WorkerPosition
-from .resume.generators import borrowed, global_generators, save_all
+from .resume.generators import borrowed, global_generators, restore_all, save_all
 from .resume.layers import Layers
 from .resume.private_globals import PrivateGlobals
 from .resume.stateful import is_stateful
@@ -55,6 +55,7 @@ def obstacle(saved: Checkpoint, config: LoaderConfig) -> str | None:
 
 def restore_opening(opening: Opening, layers: Layers, source: Source) -> None:
     def adjust() -> None:
+        layers.restore_attributes(opening.attributes)
         layers.set_epochs(opening.sampler_epochs, opening.dataset_epochs)
         layers.restore_generators(opening.generators)
 
@@ -170,10 +171,14 @@ class Resumption:
             except BaseException:
                 epoch.pool.stop()
                 raise
-            if progress.was_interrupted:
+            reads_ahead = self._saved.reads_ahead and not self._config.num_workers
+            if reads_ahead:
+                restore_all(global_generators(), self._saved.now.global_generators.thaw())
+                epoch.scheduler.fill(1)
+            if progress.was_interrupted or reads_ahead:
                 self._private.adopt(save_all(global_generators()))
         # Version 1 does not say whether the sampler had ended, and so whether it had made its last draws.
-        if self._saved.layout is not None and not progress.was_interrupted:
+        if self._saved.layout is not None and not (progress.was_interrupted or reads_ahead):
             self._layers.set_epochs(self._saved.now.sampler_epochs, [])
             self._layers.restore_generators(self._saved.now.generators)
         return epoch
@@ -191,10 +196,12 @@ class Resumption:
         """Raises Diverged. After any other error, it can be tried again."""
         layers, reason = self._layers, ""
         epochs, generators = (layers.sampler_epochs(), layers.dataset_epochs()), layers.save_generators()
+        attributes = layers.save_attributes(with_unchanged=True)
         for attempt in self._attempts(verify):
             try:
                 return attempt()
             except BaseException as error:
+                layers.restore_attributes(attributes)
                 layers.set_epochs(*epochs)
                 layers.restore_generators(generators)
                 if type(error) is not Diverged:
@@ -219,6 +226,7 @@ class Resumption:
         epochs = zip(layers.sampler_epochs(), progress.opening.sampler_epochs, strict=False)
         changed = [None if now == then else now for now, then in epochs]
         dataset_epochs, generators, source = layers.dataset_epochs(), layers.save_generators(), None
+        self._saved = replace(self._saved, reads_ahead=False)
         if progress.sampler is not None:
             self._progress = replace(progress, sampler=replace(progress.sampler, current=None))
         else:

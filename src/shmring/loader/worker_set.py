@@ -53,6 +53,13 @@ class WorkerSet:
     def keeps(self, pool: Pool) -> bool:
         return self._kept is not None and self._kept[0] is pool
 
+    def forget(self) -> bool:
+        """Makes the next epoch start persistent workers from scratch. False if there were none."""
+        had_workers = self._kept is not None
+        if had_workers:
+            self._kept, self._ledger, self.baselines = None, None, []
+        return had_workers
+
     def stop(self) -> None:
         if self._kept is not None:
             self._kept[0].stop()
@@ -119,7 +126,7 @@ class WorkerSet:
         """Waits for the baselines that a checkpoint would need."""
         config = epoch.ledger.config
         is_continued = config.keeps_workers and not epoch.ledger.opening.is_first
-        if not config.num_workers or is_continued or has_state(config.dataset):
+        if not config.num_workers or is_continued or has_state(config):
             epoch.await_starts(config.timeout)
 
     def known_baselines(self, config: LoaderConfig) -> list[Baseline | None]:

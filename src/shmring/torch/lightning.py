@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch.distributed
 
@@ -18,11 +19,14 @@ from ..loader.frontend import pipeline_of
 from ..loader.ledger import REVOCABLE
 from ..loader.pipeline import Pipeline
 from ..loader.resume.layers import datasets_in, epoch_of, follows_epoch
+from ..loader.resume.private_globals import PrivateGlobals
 from ..loader.resume.storage import to_state
 from ..loader.sources.sampling import own_rank
 
 _PACKAGES = "lightning.pytorch", "pytorch_lightning"
 _POSTPONED = "postponed_prefetch_batches"
+
+_private_globals: WeakKeyDictionary[Any, PrivateGlobals] = WeakKeyDictionary()  # by fit loop
 
 
 def _caller(module: str, *functions: str) -> Any:
@@ -94,8 +98,11 @@ def before_iter(loader: Any) -> Callable[[], None] | None:
     has_begun = _caller("loops.fit_loop", "on_advance_start", "advance") is not None
     if has_begun or loop.trainer.ckpt_path is None:
         _allow_reading_ahead(fetcher)
+        if loop in _private_globals and not pipeline_of(loader).globals:  # the Trainer has made a new loader
+            pipeline_of(loader).globals = _private_globals[loop]
         return None
     _load_skipped_state(loop, loader)
+    _private_globals[loop] = pipeline_of(loader).globals
     if loop.restarting and pipeline_of(loader).resumes_inside_epoch:
         return None
     if getattr(fetcher, "prefetch_batches", 0):
@@ -124,4 +131,11 @@ def state_dict(pipeline: Pipeline, config: LoaderConfig) -> dict[str, Any] | Non
     is_over = not unfinished and batches.is_last_batch
     read_ahead = len(getattr(loop._data_fetcher, "batches", ()))
     saved = pipeline.checkpoint(config, 0 if is_over else min(unfinished + read_ahead, REVOCABLE), is_over)
+    period = loop.trainer.reload_dataloaders_every_n_epochs
+    if (
+        is_over
+        and period
+        and loop.epoch_progress.current.started - loop._last_train_dl_reload_epoch >= period
+    ):
+        saved = saved.for_new_loader()
     return _with_all_ranks(to_state(saved, own_rank()[0]))

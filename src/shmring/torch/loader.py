@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import torch
@@ -19,6 +20,7 @@ T_co = TypeVar("T_co", covariant=True)
 
 _FRAMEWORK = TorchFramework()
 _TAKES_IN_ORDER = "in_order" in inspect.signature(data.DataLoader.__init__).parameters  # since torch 2.6
+_is_in_iter = ContextVar("is_in_iter", default=False)
 
 data.IterableDataset.register(RecordStream)  # type: ignore[type-abstract]
 
@@ -101,9 +103,15 @@ class DataLoader(Frontend, data.DataLoader[T_co]):
         return config_of(self, pipeline_of(self).extras)
 
     def __iter__(self) -> Any:
-        return self._get_iterator()
+        token = _is_in_iter.set(True)
+        try:
+            return self._get_iterator()
+        finally:
+            _is_in_iter.reset(token)
 
     def _get_iterator(self) -> Any:
+        if not _is_in_iter.get():  # subclasses call this to give workers a changed dataset
+            pipeline_of(self).renew_workers()
         if not self.num_workers and self.timeout:
             raise AssertionError("timeout needs num_workers > 0")
         if self.num_workers and not self.prefetch_factor:

@@ -10,8 +10,8 @@ from ..config import Framework, LoaderConfig
 from ..messages import Fetched
 from ..resume.budget import Budget
 from ..resume.checkpoint import Baseline, Snapshot, WorkerPosition
-from ..resume.generators import GeneratorWatch, generators_in
-from ..resume.layers import datasets_in
+from ..resume.generators import GeneratorWatch
+from ..resume.layers import generators_under
 from ..resume.stateful import StateTracker, is_stateful
 from ..sources.records import RecordDecoder
 
@@ -50,8 +50,12 @@ class WorkerSpec:
         return all(getattr(self, name) == getattr(other, name) for name in names)
 
 
-def has_state(dataset: Any) -> bool:
-    return is_stateful(dataset) or bool(generators_in(datasets_in(dataset)))
+def _own_generators(dataset: Any, collate_fn: Any) -> dict[str, Any]:
+    return generators_under({"collate": collate_fn, "dataset": None if is_stateful(dataset) else dataset})
+
+
+def has_state(config: LoaderConfig) -> bool:
+    return is_stateful(config.dataset) or bool(_own_generators(config.dataset, config.collate_fn))
 
 
 class Fetcher(ABC):
@@ -60,7 +64,7 @@ class Fetcher(ABC):
         self._is_inline = not spec.num_workers
         self._lead_up = Baseline(None, None) if previous is None else previous.lead_up()
         self.tracker = StateTracker(spec.dataset, self._lead_up)
-        own = {} if self.tracker.has_owner else generators_in(datasets_in(spec.dataset))
+        own = _own_generators(spec.dataset, spec.collate_fn)
         self._watch = GeneratorWatch(own)
         self.has_state = self.tracker.has_owner or bool(own)
         self.is_loading = False  # stays true if a fetch is interrupted

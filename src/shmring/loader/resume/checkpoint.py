@@ -3,7 +3,7 @@ new version and a migration."""
 
 from dataclasses import dataclass, field, replace
 
-from .frozen import Frozen
+from .frozen import Frozen, freeze
 
 UNTIL_END = -1
 
@@ -74,6 +74,7 @@ class SamplerPosition:
     current: Snapshot | None = None  # if none is needed
     length: int | None = None
     has_ended: bool = False
+    first_generators: Frozen | None = None  # without workers, the program may draw before the first key
     version_1_digest: int | None = None
 
 
@@ -88,6 +89,7 @@ class Opening:
     generators: Frozen  # the loader's and the samplers'
     global_generators: Frozen
     sampler: Baseline | None = None
+    attributes: Frozen | None = None  # of the samplers that have no state
 
 
 @dataclass(frozen=True)
@@ -124,12 +126,19 @@ class Checkpoint:
     first_seeds: Seeds | None = None  # those that persistent workers were started with
     baselines: list[Baseline | None] = field(default_factory=list)  # of workers that outlive an epoch
     preloaded: Opening | None = None
+    loader_number: int = -1  # tells the loaders of one program apart
+    reads_ahead: bool = False  # whether the program had taken another batch before it saved its generators
     epoch_step: int = 1  # by how much preloading expects `set_epoch` to advance
 
     @property
     def epoch(self) -> int:
         """The one in progress, or else the next."""
         return (self.progress.opening if self.progress else self.now).epoch
+
+    def for_new_loader(self) -> "Checkpoint":
+        """Only the global generators, since the next epoch has a loader of its own."""
+        now = Opening(0, True, [], [], freeze({}), self.now.global_generators)
+        return Checkpoint(self.rank, None, self.layout, now, loader_number=self.loader_number)
 
     def restarted(self) -> "Checkpoint":
         """The point before the epoch that was in progress."""

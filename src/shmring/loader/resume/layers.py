@@ -4,15 +4,21 @@ order, also where one wraps another."""
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from .attributes import ChangedAttributes
 from .checkpoint import Opening
 from .fingerprint import are_equal
 from .frozen import Frozen, freeze
-from .generators import generators_in, restore_all, save_all
+from .generators import generators_in, is_generator, restore_all, save_all
+from .stateful import is_stateful
 
+_MOST_OBJECTS, _DEEPEST, _LONGEST_LIST = 1000, 6, 64
+_LEAVES = {type(None), bool, int, float, str, bytes, dict, np.ndarray}
 _DATASET_NAMES = "dataset", "datasets"
 _SAMPLER_NAMES = "batch_sampler", "sampler"
 # Samplers from these modules are done with the global generators once they have given a key.
@@ -55,6 +61,31 @@ def datasets_in(dataset: Any) -> list[Any]:
     return _layers(dataset, _DATASET_NAMES, [])
 
 
+def generators_under(roots: dict[str, Any]) -> dict[str, Any]:
+    """Those of a dataset, its transforms or a collator, by path. The search is short, and calls no method."""
+    found, seen = {}, set()
+    paths = [(name, root, 0) for name, root in roots.items()]
+    for path, value, depth in islice(paths, _MOST_OBJECTS):
+        if id(value) in seen or issubclass(type(value), type | ModuleType):
+            continue
+        seen.add(id(value))
+        if is_generator(value):
+            found[path] = value
+        elif depth < _DEEPEST:
+            parts = _parts(value)
+            paths += ((f"{path}.{key}", part, depth + 1) for key, part in parts if type(part) not in _LEAVES)
+    return found
+
+
+def _parts(value: Any) -> list[tuple[Any, Any]]:
+    if type(value) in (list, tuple):
+        return list(enumerate(value)) if len(value) <= _LONGEST_LIST else []
+    try:
+        return list(object.__getattribute__(value, "__dict__").items())
+    except Exception:
+        return []
+
+
 def forget_loaded_state(dataset: Any) -> None:
     """A Hugging Face stream would go back to a loaded state in every later pass, until `set_epoch`."""
     kind = getattr(sys.modules.get("datasets"), "IterableDataset", None)
@@ -73,6 +104,10 @@ def _set_epochs(layers: list[Any], epochs: list[int | None]) -> None:
                     layer.epoch = epoch
 
 
+def _is_known(sampler: Any) -> bool:
+    return type(sampler).__module__.endswith(_KNOWN_MODULES)
+
+
 class _Holder:
     def __init__(self, generator: Any) -> None:
         self.generator = generator
@@ -81,7 +116,8 @@ class _Holder:
 class Layers:
     """A loader's samplers and datasets. `sampler` is None for an iterable dataset."""
 
-    def __init__(self, sampler: Any, dataset: Any, generator: Any) -> None:
+    def __init__(self, sampler: Any, dataset: Any, generator: Any, attributes: ChangedAttributes) -> None:
+        self._attributes = attributes
         self._sampler, self._known = sampler, datasets_in(dataset)
         self.samplers = [] if sampler is None else _layers(sampler, _SAMPLER_NAMES, self._known)
         self.epoch_datasets = list(filter(follows_epoch, self._known))
@@ -89,7 +125,16 @@ class Layers:
 
     @property
     def may_use_globals(self) -> bool:
-        return not all(type(sampler).__module__.endswith(_KNOWN_MODULES) for sampler in self.samplers)
+        return not all(map(_is_known, self.samplers))
+
+    def _opaque_samplers(self) -> list[Any]:
+        return [None if _is_known(sampler) or is_stateful(sampler) else sampler for sampler in self.samplers]
+
+    def save_attributes(self, with_unchanged: bool = False) -> Frozen | None:
+        return self._attributes.save(self._opaque_samplers(), with_unchanged)
+
+    def restore_attributes(self, saved: Frozen | None) -> None:
+        self._attributes.restore(self._opaque_samplers(), saved)
 
     @property
     def epoch_samplers(self) -> list[Any]:

@@ -6,6 +6,7 @@ was interrupted the program shared that generator, so whatever it draws now is s
 
 import random
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -66,11 +67,14 @@ def _advanced(name: str, state: Any, words: int) -> Any:
     return save(scratch[0])
 
 
-@dataclass
+@dataclass(eq=False)
 class _Copy:
     name: str
     state: Any
     last_seen: Any  # the state of the program's generator
+    users: set[int]  # the loaders that draw from it
+    is_unused: bool = True
+    is_released: bool = False
 
     def _is_behind(self, state: Any) -> bool:
         return _distance(self.name, self.state, state) is not None
@@ -102,16 +106,32 @@ class _Copy:
         return is_kept or inside_epoch
 
 
+_copies: "weakref.WeakSet[_Copy]" = weakref.WeakSet()
+
+
+def _copy_for(loader_number: int, name: str, saved: Any, now: Any) -> _Copy:
+    """Loaders that were saved together share one copy. With one each, they would shuffle alike."""
+    for copy in list(_copies):
+        if copy.is_unused and (copy.name, copy.state) == (name, saved) and loader_number not in copy.users:
+            copy.users.add(loader_number)
+            return copy
+    copy = _Copy(name, saved, now, {loader_number})
+    _copies.add(copy)
+    return copy
+
+
 class PrivateGlobals:
     """Empty, and false, unless a checkpoint was loaded whose generators the program has not restored."""
 
-    def __init__(self, saved: States | None = None, inside_epoch: bool = False) -> None:
+    def __init__(
+        self, saved: States | None = None, inside_epoch: bool = False, loader_number: int = -1
+    ) -> None:
         self._copies: dict[str, _Copy] = {}
-        self._is_unused, self._inside_epoch = True, inside_epoch
+        self._inside_epoch = inside_epoch
         generators = global_generators()
         for name in generators.keys() & (saved or {}).keys():
             if saved and saved[name] != (now := save(generators[name])):
-                self._copies[name] = _Copy(name, saved[name], now)
+                self._copies[name] = _copy_for(loader_number, name, saved[name], now)
 
     def __bool__(self) -> bool:
         return bool(self._copies)
@@ -119,8 +139,13 @@ class PrivateGlobals:
     def _follow_program(self) -> None:
         generators = global_generators()
         for name, copy in list(self._copies.items()):
-            now = save(generators[name])
-            if not (copy.follow_start_up(now, self._inside_epoch) if self._is_unused else copy.follow(now)):
+            if not copy.is_released:
+                now = save(generators[name])
+                is_kept = (
+                    copy.follow_start_up(now, self._inside_epoch) if copy.is_unused else copy.follow(now)
+                )
+                copy.is_released, copy.is_unused = not is_kept, is_kept and copy.is_unused
+            if copy.is_released:
                 del self._copies[name]
 
     def states(self) -> States:
@@ -142,10 +167,10 @@ class PrivateGlobals:
     def in_place(self) -> Iterator[None]:
         """Puts the copies in place of the global generators."""
         self._follow_program()
-        self._is_unused = False
         copies, self._copies, generators = self._copies, {}, global_generators()
         try:
             for name, copy in copies.items():
+                copy.is_unused = False
                 restore(generators[name], copy.state)
             yield
         finally:

@@ -6,7 +6,7 @@ It treats a tuple as one value, and keeps each key from one rank only, so each r
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import is_dataclass
+from dataclasses import is_dataclass, replace
 from typing import Any
 
 from . import checkpoint, version_1
@@ -51,7 +51,7 @@ def _decode(stored: Any) -> Checkpoint:
 
 
 def from_state(state: Any, rank: int) -> Checkpoint:
-    """This rank's checkpoint, or else another's. Keys that a trainer has added are ignored."""
+    """This rank's checkpoint, or else another's. A trainer may have added keys."""
     if not isinstance(state, Mapping):
         raise TypeError(f"a loader's state is a dict, not {type(state).__name__}")
     version = state.get("version")
@@ -63,6 +63,8 @@ def from_state(state: Any, rank: int) -> Checkpoint:
     try:
         if version == 1:
             return version_1.migrate(state)
-        return _decode(state[f"rank{rank}" if f"rank{rank}" in keys else keys[0]])
+        saved = _decode(state[f"rank{rank}" if f"rank{rank}" in keys else keys[0]])
+        # Accelerate adds this key. It takes the state, and then the next batch, before the program's step.
+        return replace(saved, reads_ahead=True) if "_iterator_finished" in state else saved
     except (LookupError, TypeError, ValueError) as error:
         raise ValueError(f"this loader state is damaged: {error!r}") from error

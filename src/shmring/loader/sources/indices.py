@@ -57,6 +57,7 @@ class IndexSource:
         self._drawn, self._digest = 0, 0
         self._has_ended = self.is_drawing = self._may_have_rewound = self._is_released = False
         self._uncovered: deque[Any] = deque(maxlen=_FINGERPRINTED)
+        self._first_generators: Frozen | None = None
         self._snapshot: Snapshot | None = None
         self._current: Snapshot | None = None
         self.baseline: Baseline | None = None
@@ -107,6 +108,8 @@ class IndexSource:
             return False
         snapshot = self._snapshot_if_due() if self._tracker.is_stateful else None
         number, piece_size, failure = self._drawn, self._config.piece_size, None
+        if not number and not self._config.num_workers:
+            self._first_generators = self._watch.freeze()
         self.is_drawing = True
         try:
             keys = next(self._keys)
@@ -174,6 +177,7 @@ class IndexSource:
             current,
             self._length if has_peers else None,
             self._has_ended,
+            self._first_generators,
         )
 
     def restore(self, baseline: Baseline | None, adjust: Callable[[], None]) -> None:
@@ -191,11 +195,14 @@ class IndexSource:
 
     def replay(self, saved: SamplerPosition, start: Snapshot | None, verify: bool) -> Iterator[BatchTask]:
         """After `open`: draws up to a saved position, from a snapshot or from the start. Raises Diverged."""
+        self._first_generators = saved.first_generators
         if start is not None:
             self.open(start)
             self._drawn, self._digest, self._snapshot = start.steps, start.digest, saved.snapshot
             if saved.snapshot is not None:
                 self._tracker.remember(saved.snapshot)
+        elif saved.drawn:
+            self._watch.restore(saved.first_generators)
         tasks: deque[BatchTask] = deque()
         first, old_digest = self._drawn, 0
         while self._drawn < saved.drawn and self.draw(tasks):
