@@ -120,8 +120,8 @@ class BatchIterator:
                 self._state = _State.FINISHED
                 self._release()
                 raise StopIteration
-            if task.reply is not None:
-                batch = task.reply.batch if self._pinner is None else self._pinned(self._pinner, task, epoch)
+            if task.has_batch:
+                batch = task.reply if self._pinner is None else self._pinned(self._pinner, task, epoch)
                 epoch.deliver()
                 return batch
             error = task.error
@@ -134,9 +134,8 @@ class BatchIterator:
             del error, task  # no cycle through the traceback
 
     def _pinned(self, pinner: Pinner, task: BatchTask, epoch: Epoch) -> Any:
-        assert task.reply is not None
         try:
-            return (task.pinned or pinner.start(task.reply.batch))()
+            return (task.pinned or pinner.start(task.reply))()
         except Exception:
             epoch.deliver()
             raise
@@ -156,8 +155,8 @@ class BatchIterator:
         epoch.scheduler.collect()
         if self._pinner is not None and self._config.piece_size is None:
             for task in epoch.ledger.dealt:
-                if task.reply is not None and task.pinned is None:
-                    task.pinned, task.reply.batch = self._pinner.start(task.reply.batch), None
+                if task.has_batch and task.pinned is None:
+                    task.pinned, task.reply = self._pinner.start(task.reply), None
         if self._config.load_indefinitely and epoch.scheduler.all_dealt:
             self._pipeline.look_ahead(epoch)
 

@@ -60,17 +60,16 @@ class Track:
 
     def add(self, task: BatchTask, is_stream: bool, is_for_good: bool) -> None:
         # A signal handler may save at any call, so there is none between counting a task and marking it.
-        reply = task.reply
-        if reply is not None and reply.note is not None:
-            self.note(reply.note, is_stream)
+        if task.note is not None:
+            self.note(task.note, is_stream)
         if is_stream:
             runs = self.position.runs
             if not runs or runs[-1][0] != task.size:
                 runs += [[task.size, 0]]
             runs[-1][1] += 1
-        elif reply is None:
+        elif not task.has_batch:
             self.insist_on(task)
-        elif reply.needs_redo:
+        elif task.needs_redo:
             self.redo += [task]
         elif self.redo:
             del self.redo[self._insisted :]
@@ -95,8 +94,8 @@ class Ledger:
         self._is_stream = config.is_stream
         self.is_over = self.is_released = False
 
-    def deliver(self, count: int, skip_rows: int) -> None:
-        """Notes that the first `count` of the taken tasks have gone to the consumer."""
+    def deliver(self, count: int | None = None, skip_rows: int = 0) -> None:
+        """Notes that the taken tasks, or the first `count` of them, have gone to the consumer."""
         tasks = self.taken[:count]
         self._deliveries.append((tasks, skip_rows))
         del self.taken[:count]
@@ -163,7 +162,7 @@ class Ledger:
                 track.redo, track.position.snapshot, track.position.generators_before = [], None, {}
         for number, task in enumerate(pending):
             # What was noted before a batch was loaded holds whether or not it is delivered.
-            if note := task.reply and task.reply.note:
+            if note := task.note:
                 before = note.generators_before
                 if number and note.snapshot and note.snapshot.generators:
                     step = note.snapshot.steps if self._is_stream else len(track.redo) + number
@@ -177,10 +176,8 @@ def _number(task: BatchTask) -> int:
 
 
 def _empty(task: BatchTask) -> None:
-    task.request = task.pinned = None
-    if task.reply is not None:
-        task.reply.batch = None
-    elif task.error is not None:
+    task.request = task.reply = task.pinned = None
+    if task.error is not None:
         task.error = _FAILED  # the real one holds its traceback's frames
 
 

@@ -1,4 +1,7 @@
-"""What a loader asks of a worker, and what it gets back."""
+"""What a loader asks of a worker, and what it gets back.
+
+Most requests are a batch's keys, or for a stream a number of samples, and most replies are a batch. Those go
+as they are, since a class around each would cost a small batch a few percent of its time."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -24,15 +27,15 @@ class Report:
 
 
 @dataclass
-class Fetch:
-    """The reply is Fetched, or None if a stream has ended."""
+class Redo:
+    """Load a batch that was delivered before a checkpoint, and drop it."""
 
-    keys: Any  # for a stream, the number of samples
+    keys: Any
 
 
 @dataclass
-class Redo(Fetch):
-    """Load a batch that was delivered before a checkpoint, and drop it."""
+class Exhausted:
+    """The reply of a worker whose stream has ended."""
 
 
 @dataclass
@@ -47,16 +50,21 @@ class Note:
 
 @dataclass
 class Fetched:
+    """A batch of which there is more to say."""
+
     batch: Any
-    size: int  # only of a stream's batch
+    rows: int = 0  # how many samples a stream gave
     note: Note | None = None
     needs_redo: bool = True  # to get from the latest snapshot to the point after this fetch
 
 
 class BatchTask(Task):
-    """A Fetch of a batch, or of one piece of it."""
+    """Asks for a batch, or for one piece of it. Its request is the keys, and its reply is the batch."""
 
-    __slots__ = "ends_batch", "is_tracked", "number", "piece", "pinned", "sampler_snapshot", "size"
+    __slots__ = (
+        *("number", "piece", "ends_batch", "size", "sampler_snapshot"),
+        *("has_batch", "rows", "note", "needs_redo", "pinned", "is_tracked"),
+    )
 
     def __init__(
         self,
@@ -67,15 +75,23 @@ class BatchTask(Task):
         ends_batch: bool = True,
         size: int = 0,
     ) -> None:
-        self.request: Fetch | None = Fetch(keys)
-        self.worker, self.is_done, self.is_tracked = -1, False, False
-        self.reply: Fetched | None = None
-        self.error = None
+        self.request, self.worker = keys, -1
         self.number, self.piece, self.ends_batch = number, piece, ends_batch
-        self.size = size  # how many samples a piece or a stream was asked for
+        self.size = self.rows = size  # how many samples a piece or a stream was asked for, and gave
         self.sampler_snapshot = sampler_snapshot  # the last one from before it was drawn
+        self.is_done = self.has_batch = self.is_tracked = False
+        self.reply = self.error = None
         self.pinned: Any = None
+        self.note: Note | None = None
+        self.needs_redo = True
+
+    def finish(self, reply: Any) -> None:
+        kind = type(reply)
+        if kind is Fetched:
+            self.rows, self.note, self.needs_redo = reply.rows or self.size, reply.note, reply.needs_redo
+            reply = reply.batch
+        self.reply, self.has_batch, self.is_done = reply, kind is not Exhausted, True
 
     @property
     def is_exhausted(self) -> bool:
-        return self.is_done and self.reply is None and self.error is None
+        return self.is_done and not self.has_batch and self.error is None

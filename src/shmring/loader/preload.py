@@ -56,7 +56,7 @@ def _drawn_from(opening: Opening) -> Opening:
 
 def _copy_of(task: BatchTask) -> BatchTask:
     """A sampler may reuse the list that it has yielded."""
-    keys = task.request and task.request.keys
+    keys = task.request
     with suppress(Exception):
         keys = copy.deepcopy(keys)
     twin = BatchTask(keys, task.number, task.sampler_snapshot, task.piece, task.ends_batch, task.size)

@@ -133,9 +133,9 @@ class Resumption:
                         ledger.waiting.append(task)
                     else:
                         epoch.scheduler.deal(task, worker)
-                elif (key in redo or reloads) and task.request is not None:
+                elif key in redo or reloads:
                     if task.error is None:
-                        epoch.pool.submit(Task(Redo(task.request.keys), redo.get(key, 0)))
+                        epoch.pool.submit(Task(Redo(task.request), redo.get(key, 0)))
                     ledger.tracks[redo.get(key, 0)].insist_on(task)
                     task.request = None
                 after_first = after_first or save_all(global_generators())

@@ -59,11 +59,11 @@ class Scheduler:
         return min(self._ledger.turns, key=loads.__getitem__)
 
     def fill(self, window: int) -> None:
-        ledger = self._ledger
+        ledger, waiting = self._ledger, self._ledger.waiting
         while len(ledger.dealt) < window and not self.all_dealt:
-            if ledger.turns and (ledger.waiting or ledger.source.draw(ledger.waiting)):
-                self.deal(ledger.waiting[0])
-                ledger.waiting.popleft()
+            if ledger.turns and (waiting or ledger.source.draw(waiting)):
+                self.deal(waiting[0])
+                del waiting[0]
             else:
                 self.all_dealt = True
 
@@ -91,11 +91,12 @@ class Scheduler:
                 if not ledger.dealt:
                     return None
             task = ledger.dealt[0] if self._in_order else self._wait_for_any()
-            if not task.is_done:
-                wait_for(self.pool, (task,), self._timeout)
+            deadline = self._timeout and monotonic() + self._timeout
+            while not task.is_done:
+                _wait_for_reply(self.pool, deadline, self._timeout)
             ledger.taken.append(task)
             ledger.dealt.remove(task)
-            if is_exhausted := task.reply is None and task.is_exhausted:
+            if is_exhausted := not task.has_batch and task.is_exhausted:
                 ledger.turns = tuple(filter(task.worker.__ne__, ledger.turns))
             if self._window:
                 self.fill(self._window)

@@ -8,10 +8,10 @@ from functools import partial
 
 from ..workers import IdleQueues, Task, WorkerDied, WorkerPool
 from .config import LoaderConfig
-from .epoch import Epoch, make_epoch
+from .epoch import Epoch
 from .fetch import InlinePool, LoaderWorker, WorkerSpec, has_state
 from .ledger import Ledger, Track
-from .messages import Fetch, Report, Start
+from .messages import BatchTask, Report, Start
 from .resume.checkpoint import Baseline, Seeds, WorkerPosition
 from .resume.generators import borrowed, global_generators
 from .scheduler import Pool, TimedOut, wait_for
@@ -21,7 +21,7 @@ _brief.maxlist = _brief.maxtuple = 64
 
 
 def _describe_keys(tasks: list[Task]) -> str:
-    keys = [_brief.repr(task.request.keys) for task in tasks if isinstance(task.request, Fetch)]
+    keys = [_brief.repr(task.request) for task in tasks if isinstance(task, BatchTask)]
     return f"; indices in hand: {', then '.join(keys) or 'none'}"
 
 
@@ -116,7 +116,7 @@ class WorkerSet:
                 pool.submit(start)
         if starts[0].error is not None:  # without workers, opening the dataset fails at once, as in torch
             raise starts[0].error
-        return make_epoch(pool, ledger, starts)
+        return Epoch(pool, ledger, starts)
 
     def follow(self, ledger: Ledger) -> None:
         """The epoch has begun."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
+from math import inf
 from multiprocessing.context import BaseContext
 from queue import Empty
 from time import monotonic
@@ -26,6 +27,9 @@ class Task:
         self.is_done = False
         self.reply: Any = None
         self.error: BaseException | None = None
+
+    def finish(self, reply: Any) -> None:
+        self.reply, self.is_done = reply, True
 
     def fail(self, error: BaseException) -> None:
         self.error, self.is_done = error, True
@@ -128,9 +132,6 @@ class WorkerPool:
         if monotonic() > self._next_check:
             self._raise_if_dead()
             self._next_check = monotonic() + CHECK_INTERVAL
-        return self._take_reply(block)
-
-    def _take_reply(self, block: bool) -> bool:
         try:
             task_id, *body = self._replies.get_many(2, block, CHECK_INTERVAL)
         except Empty:
@@ -144,12 +145,14 @@ class WorkerPool:
         if task_id < 0:
             task.fail(unpack(reply))
         else:
-            task.reply, task.is_done = reply, True
+            task.finish(reply)
         return True
 
     def _unfinished(self, worker: int) -> dict[int, Task]:
+        self._next_check = inf
         for _ in range(self._replies.qsize() // 2):  # some of its tasks may have been answered
-            self._take_reply(False)
+            self.receive(False)
+        self._next_check = 0.0
         return {task_id: task for task_id, task in self._in_flight.items() if task.worker == worker}
 
     def _raise_if_dead(self) -> None:

@@ -7,7 +7,6 @@ from typing import Any
 
 from ...records.stream import split
 from ..config import Framework, LoaderConfig
-from ..messages import Fetched
 from ..resume.budget import Budget
 from ..resume.checkpoint import Baseline, Snapshot, WorkerPosition
 from ..resume.generators import GeneratorWatch
@@ -94,7 +93,8 @@ class Fetcher(ABC):
         """Starts the pass, and goes to the position's snapshot."""
 
     @abstractmethod
-    def fetch(self, keys: Any) -> Fetched | None: ...
+    def fetch(self, keys: Any) -> Any:
+        """Returns a batch, Fetched or Exhausted."""
 
     @abstractmethod
     def current(self) -> Snapshot | None:

@@ -12,7 +12,7 @@ from time import monotonic
 from types import GeneratorType
 from typing import Any
 
-from ..messages import Fetched, Note
+from ..messages import Exhausted, Fetched, Note
 from ..resume import fingerprint
 from ..resume.budget import Budget
 from ..resume.checkpoint import Baseline, Diverged, Snapshot, WorkerPosition
@@ -201,16 +201,22 @@ class StreamFetcher(Fetcher):
             fetched.note, note.problem = note, self.tracker.problem
         return fetched
 
-    def fetch(self, keys: int) -> Fetched | None:
+    def fetch(self, keys: int) -> Any:
+        fetched = self._fetch(keys)
+        if fetched is None:
+            return Exhausted()
+        return fetched.batch if fetched.note is None and fetched.rows == keys else fetched
+
+    def _fetch(self, size: int) -> Fetched | None:
         is_due = not self._has_ended and (not self._has_snapshot or monotonic() >= self._budget.due_at)
         if not self._is_inline:
-            return self._fetch_noted(keys, True) if is_due else self._load(keys)
+            return self._fetch_noted(size, True) if is_due else self._load(size)
         # To redo this batch, a resume must know what the program has drawn since the last one.
         logs = self._draws and self.tracker.is_stateful and self.tracker.holds_place
         self.is_loading = True
         try:
             is_noted = is_due or (logs and self._watch.has_changed())
-            fetched = self._fetch_noted(keys, is_due) if is_noted else self._load(keys)
+            fetched = self._fetch_noted(size, is_due) if is_noted else self._load(size)
         except Exception:
             self.is_loading = False
             raise

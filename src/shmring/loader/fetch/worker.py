@@ -9,12 +9,12 @@ from typing import Any
 
 from ...workers import Allocator, Task
 from ..collate import collate_into
-from ..messages import Fetch, Redo, Report, Start
+from ..messages import Exhausted, Redo, Report, Start
 from ..resume.budget import Budget
 from ..resume.checkpoint import Baseline, Seeds, WorkerPosition
 from ..resume.generators import seed_globals
 from .fetcher import Fetcher, WorkerSpec
-from .indices import IndexFetcher
+from .indices import IndexFetcher, InlineIndexFetcher
 from .stream import StreamFetcher
 
 
@@ -43,8 +43,10 @@ class LoaderWorker:
         self._has_reported_failure = False
 
     def _next_fetcher(self) -> Fetcher:
-        kind = StreamFetcher if self._spec.is_stream else IndexFetcher
-        return kind(self._spec, self._budget, self.fetcher)
+        spec = self._spec
+        if spec.is_stream:
+            return StreamFetcher(spec, self._budget, self.fetcher)
+        return (IndexFetcher if spec.num_workers else InlineIndexFetcher)(spec, self._budget, self.fetcher)
 
     def _prepare(self, seeds: Seeds) -> None:
         self._spec.framework.prepare_worker(self._spec.dataset, self._number, self._spec.num_workers, seeds)
@@ -75,23 +77,21 @@ class LoaderWorker:
         fetcher.open(position, request.verify)
         return baseline
 
-    def _fail(self, error: Exception, traceback: TracebackType | None) -> None:
+    def _fail(self) -> Exhausted:
         """Every batch that it was to load fails; a stream has no set number of them, so it fails once."""
-        if not (self._spec.is_stream and self._has_reported_failure):
-            self._has_reported_failure = True
-            raise error.with_traceback(traceback)
+        if self._spec.is_stream and self._has_reported_failure:
+            return Exhausted()
+        self._has_reported_failure = True
+        error, traceback = self._failure or (RuntimeError("the worker could not start its pass"), None)
+        raise error.with_traceback(traceback)
 
     def handle(self, request: Any) -> Any:
         kind = type(request)
-        if kind is Fetch:
-            if self._failure or self.fetcher is None:
-                return self._fail(
-                    *self._failure or (RuntimeError("the worker could not start its pass"), None)
-                )
-            return self.fetcher.fetch(request.keys)
+        if kind is not Start and kind is not Redo and kind is not Report:
+            return self._fail() if self._failure or self.fetcher is None else self.fetcher.fetch(request)
         if kind is Redo:
             with suppress(Exception):  # it was delivered in place of the batch
-                self.handle(Fetch(request.keys))
+                self.handle(request.keys)
             return None
         if kind is Report:
             return self._next_fetcher().baseline()
@@ -125,7 +125,7 @@ class InlinePool:
 
     def submit(self, task: Task) -> None:
         try:
-            task.reply, task.is_done = self.worker.handle(task.request), True
+            task.finish(self.worker.handle(task.request))
         except Exception as error:
             task.fail(error)
 

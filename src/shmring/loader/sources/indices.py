@@ -207,7 +207,7 @@ class IndexSource:
         first, old_digest = self._drawn, 0
         while self._drawn < saved.drawn and self.draw(tasks):
             if saved.version_1_digest is not None:
-                keys: list[Any] = [task.request.keys if task.request else None for task in tasks]
+                keys: list[Any] = [task.request for task in tasks]
                 whole = [key for part in keys for key in part] if self._config.piece_size else keys[0]
                 old_digest = version_1.fold_keys(old_digest, whole)
             while tasks:
