@@ -42,7 +42,7 @@ class Noise:
         return 2000 * BATCH_SIZE
 
     def __getitem__(self, index):
-        return random.random()
+        return random.random() + np.random.rand()
 
 
 def seconds(call, *arguments):

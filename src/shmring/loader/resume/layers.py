@@ -79,7 +79,9 @@ def generators_under(roots: dict[str, Any]) -> dict[str, Any]:
 
 def _parts(value: Any) -> list[tuple[Any, Any]]:
     if type(value) in (list, tuple):
-        return list(enumerate(value)) if len(value) <= _LONGEST_LIST else []
+        # A list of samples is left alone: looking at an object copies its page in a forked worker.
+        holds_objects = 0 < len(value) <= _LONGEST_LIST and type(value[0]) not in _LEAVES | {list, tuple}
+        return list(enumerate(value)) if holds_objects else []
     try:
         return list(object.__getattribute__(value, "__dict__").items())
     except Exception:
