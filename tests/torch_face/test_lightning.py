@@ -127,3 +127,14 @@ def test_a_loader_that_has_run_out_stays_so(tmp_path):
     saver.on_train_batch_start = lambda *_: None
     whole = fit_both(saver=saver)
     assert [fit_both(path) for path, _ in saver.saved] == [whole[done:] for _, done in saver.saved]
+
+
+@pytest.mark.parametrize("num_workers", [0, 1])
+def test_a_fit_that_ended_at_max_steps_skips_no_batch_of_a_stream(tmp_path, num_workers):
+    def fit_steps(steps, path=None):
+        loader = DataLoader(unruly.ShuffleBuffer(12), 2, num_workers=num_workers)
+        return fit(loader, resume=path, max_steps=steps, max_epochs=-1)
+
+    head, fitter = fit_steps(3)
+    fitter.save_checkpoint(tmp_path / "after")
+    assert head + fit_steps(9, tmp_path / "after")[0] == fit_steps(9)[0]

@@ -52,6 +52,8 @@ def _load_skipped_state(loop: Any, loader: Any) -> None:
 
 
 def _read_ahead_after_first_batch(fetcher: Any) -> None:
+    """The fetcher reads ahead only from `iter()` on, and that was postponed until the hooks had run."""
+
     def read_ahead() -> None:
         fetcher._stop_profiler = after_fetch
         after_fetch()
@@ -121,6 +123,19 @@ def _with_all_ranks(state: dict[str, Any]) -> dict[str, Any]:
     return {key: value for other in (state, *states) for key, value in other.items()}
 
 
+def _batches_read_ahead(loop: Any) -> int:
+    if loop._data_fetcher is not None:
+        return len(getattr(loop._data_fetcher, "batches", ()))
+    # The fit has ended, and has thrown away what it had read.
+    step = inspect.signature(loop.trainer.lightning_module.training_step)
+    return int(loop.max_batches == float("inf") and "dataloader_iter" not in step.parameters)
+
+
+def _reloads_next(loop: Any) -> bool:
+    period = loop.trainer.reload_dataloaders_every_n_epochs
+    return bool(period and loop.epoch_progress.current.started - loop._last_train_dl_reload_epoch >= period)
+
+
 def state_dict(pipeline: Pipeline, config: LoaderConfig) -> dict[str, Any] | None:
     """None unless the Trainer is asking."""
     loop = _caller("loops.fit_loop", "on_save_checkpoint")
@@ -128,14 +143,9 @@ def state_dict(pipeline: Pipeline, config: LoaderConfig) -> dict[str, Any] | Non
         return None
     batches = loop.epoch_loop.batch_progress
     unfinished = batches.current.ready - batches.current.processed
-    is_over = not unfinished and batches.is_last_batch
-    read_ahead = len(getattr(loop._data_fetcher, "batches", ()))
-    saved = pipeline.checkpoint(config, 0 if is_over else min(unfinished + read_ahead, REVOCABLE), is_over)
-    period = loop.trainer.reload_dataloaders_every_n_epochs
-    if (
-        is_over
-        and period
-        and loop.epoch_progress.current.started - loop._last_train_dl_reload_epoch >= period
-    ):
-        saved = saved.for_new_loader()
+    if batches.is_last_batch and not unfinished:
+        saved = pipeline.checkpoint(config, is_over=True)
+        saved = saved.for_new_loader() if _reloads_next(loop) else saved
+    else:
+        saved = pipeline.checkpoint(config, min(unfinished + _batches_read_ahead(loop), REVOCABLE), False)
     return _with_all_ranks(to_state(saved, own_rank()[0]))
