@@ -139,8 +139,6 @@ def generate(dice, options):
         "num_workers" not in options,
         options.keys() & {"early_preload", "load_indefinitely"},
     )
-    if dataset is unruly.Stumbles and "rebatched_worker_size" in options:
-        dataset = unruly.Rewinds  # an error behind a piece that is half used comes again after a resume
     if not is_inline:
         options["prefetch_factor"] = dice.choice([1, 2])
     if dice.random() < 0.3 or (preloads and is_stream):  # when a stream ends, and so preloads, is a race

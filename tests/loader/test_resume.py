@@ -7,6 +7,9 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from importlib.util import find_spec
 from itertools import count, islice
 from pathlib import Path
 
@@ -208,15 +211,38 @@ def test_an_unusable_dataset_state_costs_only_the_checkpoint(state_dict, num_wor
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("loader", ["numpy", "torch"])
-def test_generated_loops_resume_exactly_from_every_step(loader):
-    if loader == "torch":
-        pytest.importorskip("torch")
-    program = Path(__file__).parent.parent / "resume_everywhere.py"
+def test_generated_loops_resume_exactly_from_every_step():
+    def run(loader, count):
+        program = Path(__file__).parent.parent / "resume_everywhere.py"
+        done = subprocess.run([sys.executable, program, loader, "0", count], capture_output=True, timeout=280)
+        return done.returncode, done.stderr.decode(), int(done.stdout or 0) > 200
+
     # Every combination of options runs with numpy; a process that has imported torch forks too slowly.
-    count = {"numpy": "60", "torch": "20"}[loader]
-    done = subprocess.run([sys.executable, program, loader, "0", count], capture_output=True, timeout=280)
-    assert (done.returncode, done.stderr.decode()) == (0, "") and int(done.stdout) > 200
+    counts = {"numpy": "60", "torch": "20"} if find_spec("torch") else {"numpy": "60"}
+    with ThreadPoolExecutor() as threads:
+        assert list(threads.map(run, counts, counts.values())) == [(0, "", True)] * len(counts)
+
+
+def test_an_error_among_a_rebatched_streams_pieces_comes_once():
+    def make():
+        return DataLoader(unruly.Stumbles(9), 5, num_workers=1, rebatched_worker_size=2, seed=0)
+
+    loader, states, whole = make(), [], []
+    for batch in iter(partial(unruly.outcome, iter(loader)), None):
+        whole.append(batch)
+        states.append(through_json(loader))
+    assert whole.count("KeyError") == 1
+    for done, state in enumerate(states, 1):
+        resumed = make()
+        resumed.load_state_dict(state)
+        assert list(iter(partial(unruly.outcome, iter(resumed)), None)) == whole[done:]
+
+
+def test_a_dataset_state_that_other_workers_cannot_take_is_reported():
+    other = DataLoader(unruly.Counting(6), num_workers=1)
+    other.load_state_dict(started(DataLoader(unruly.Counting(6), num_workers=2)))
+    with pytest.warns(UserWarning, match="state is not restored"):
+        assert len(list(other)) == 5
 
 
 class Same:

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import chain, repeat
 
 from ..workers import Task
 from .collate import join
-from .ledger import Ledger
+from .ledger import Ledger, Overlap
 from .messages import BatchTask
 from .scheduler import Pool, Scheduler, wait_for
 
@@ -58,36 +59,40 @@ class _StreamRebatcher:
     """Iterable: pieces come in any size, so one may be shared between two batches."""
 
     def __init__(self, scheduler: Scheduler, ledger: Ledger) -> None:
-        self.scheduler, self.ledger = scheduler, ledger
-        self._skip_rows = ledger.skip_rows  # those of the first piece that went into earlier batches
-        self._delivery = 0, 0
+        self._scheduler, self._ledger = scheduler, ledger
+        self._overlap = self._next_overlap = ledger.overlap
+        self._used = 0  # how many of the taken tasks the next delivery finishes
 
     def _pieces(self) -> list[tuple[BatchTask, int, slice]]:
-        sizes = [(task, task.rows) for task in self.ledger.taken if task.has_batch]
+        tasks = [task for task in self._ledger.taken if task.has_batch]
+        starts = chain([self._overlap.rows], repeat(0))
         return [
-            (task, size, slice(0 if at else self._skip_rows, size)) for at, (task, size) in enumerate(sizes)
+            (task, task.rows, slice(start, task.rows)) for task, start in zip(tasks, starts, strict=False)
         ]
 
     def take(self) -> BatchTask | None:
-        config, taken = self.ledger.config, self.ledger.taken
+        config, taken = self._ledger.config, self._ledger.taken
         wanted = config.batch_size or 1
-        size = sum(task.rows for task in taken if task.has_batch) - self._skip_rows
-        while size < wanted and (task := self.scheduler.take()) is not None:
-            if not task.has_batch:
-                # Behind pieces that are still needed, a failure counts as delivered only with them.
+        size = sum(task.rows for task in taken if task.has_batch) - self._overlap.rows
+        while size < wanted and (task := self._scheduler.take()) is not None:
+            if task.has_batch:
+                size += task.rows
+            elif (errors := sum(piece.error is not None for piece in taken)) > self._overlap.errors:
+                # A failure stays pending while the pieces before it do, and a resume skips it.
                 is_alone = not any(piece.has_batch for piece in taken)
-                self._delivery = len(taken) * is_alone, self._skip_rows
+                self._used = len(taken) if is_alone else 0
+                self._next_overlap = Overlap(self._overlap.rows, 0 if is_alone else errors)
                 return task
-            size += task.rows
         if size <= 0 or (config.drop_last and size < wanted):
             return None
-        pieces, self._delivery = self._pieces(), (len(taken), 0)
+        pieces, self._used, self._next_overlap = self._pieces(), len(taken), Overlap(0, 0)
         if size > wanted:
             last, last_size, rows = pieces[-1]
             cut = rows.stop - (size - wanted)
-            pieces[-1], self._delivery = (last, last_size, slice(rows.start, cut)), (len(taken) - 1, cut)
+            pieces[-1] = last, last_size, slice(rows.start, cut)
+            self._used, self._next_overlap = len(taken) - 1, Overlap(cut, 0)
         return _joined(pieces)
 
     def deliver(self) -> None:
-        self.ledger.deliver(*self._delivery)
-        self._skip_rows = self._delivery[1]
+        self._overlap = self._next_overlap
+        self._ledger.deliver(self._used, self._overlap)

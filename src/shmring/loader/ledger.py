@@ -6,6 +6,7 @@ and then delivered. The ledger holds no process and no delivered batch, so it ma
 from collections import deque
 from dataclasses import replace
 from itertools import chain
+from typing import NamedTuple
 
 from .config import LoaderConfig
 from .fetch import Fetcher, LoaderWorker
@@ -16,6 +17,16 @@ from .sources import IndexSource, Source
 from .sources.sampling import own_rank
 
 REVOCABLE = 2  # how many delivered batches a checkpoint can count as undelivered
+
+
+class Overlap(NamedTuple):
+    """What has been delivered of a rebatched stream's tasks that are still pending."""
+
+    rows: int  # of the first one
+    errors: int
+
+
+_NO_OVERLAP = Overlap(0, 0)
 
 
 class Track:
@@ -88,21 +99,20 @@ class Ledger:
         self.dealt: deque[BatchTask] = deque()
         self.taken: list[BatchTask] = []
         self.turns = tuple(range(len(self.tracks)))  # the workers that have more to give, next one first
-        self.skip_rows = 0  # as of the last delivery that cannot be revoked
-        # Each one's tasks, and the rows of the next task that went into its batch too.
-        self._deliveries: deque[tuple[list[BatchTask], int]] = deque()
+        self.overlap = _NO_OVERLAP  # as of the last delivery that cannot be revoked
+        self._deliveries: deque[tuple[list[BatchTask], Overlap]] = deque()
         self._is_stream = config.is_stream
         self.is_over = self.is_released = False
 
-    def deliver(self, count: int | None = None, skip_rows: int = 0) -> None:
+    def deliver(self, count: int | None = None, overlap: Overlap = _NO_OVERLAP) -> None:
         """Notes that the taken tasks, or the first `count` of them, have gone to the consumer."""
         tasks = self.taken[:count]
-        self._deliveries.append((tasks, skip_rows))
+        self._deliveries.append((tasks, overlap))
         del self.taken[:count]
         for task in tasks:
             _empty(task)
         if len(self._deliveries) > REVOCABLE:
-            tasks, self.skip_rows = self._deliveries[0]
+            tasks, self.overlap = self._deliveries[0]
             for task in tasks:
                 self.tracks[task.worker].add(task, self._is_stream, True)
             del self._deliveries[0]
@@ -125,7 +135,7 @@ class Ledger:
         """The position, as if the last `revoked` batches had not been delivered; and what it lacks."""
         tracks, deliveries = [track.copy() for track in self.tracks], list(self._deliveries)
         kept = max(0, len(deliveries) - revoked)
-        skip_rows = deliveries[kept - 1][1] if kept else self.skip_rows
+        overlap = deliveries[kept - 1][1] if kept else self.overlap
         delivered = dict.fromkeys(task for tasks, _ in deliveries[:kept] for task in tasks)
         for task in delivered:
             if not task.is_tracked:
@@ -149,7 +159,8 @@ class Ledger:
             [track.position for track in tracks],
             [[task.number, task.piece, task.worker] for task in pending],
             list(self.turns),
-            skip_rows,
+            overlap.rows,
+            overlap.errors,
             self.source.is_drawing or (fetcher is not None and fetcher.is_loading),
         )
         problems = [self.source.problem, *(track.problem for track in tracks)]

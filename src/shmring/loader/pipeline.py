@@ -21,7 +21,7 @@ from .resume.frozen import freeze
 from .resume.generators import borrowed, global_generators
 from .resume.layers import Layers
 from .resume.private_globals import PrivateGlobals
-from .resuming import LengthChanged, Resumption, layout_of, obstacle, restore_opening
+from .resuming import LengthChanged, Resumption, layout_of, obstacle, restore_opening, warn_of_lost_state
 from .sources import Source, make_source
 from .sources.sampling import Order, own_rank
 from .worker_set import WorkerSet
@@ -298,6 +298,7 @@ class Pipeline:
         restore_opening(now, layers, self._source)
         then = saved.layout or layout
         fits = (saved.rank, then.ranks, then.num_workers) == (own_rank()[0], layout.ranks, layout.num_workers)
+        warn_of_lost_state([] if fits or now.is_first else saved.baselines)
         adjust = partial(layers.set_epochs, [], now.dataset_epochs)
         self._workers.restore(config, saved.baselines if fits else [], adjust)
 

@@ -1,6 +1,7 @@
 """Taking up an interrupted epoch: the sampler is replayed, and each worker goes back to its position."""
 
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -8,9 +9,18 @@ from functools import partial
 from ..workers import Task
 from .config import LoaderConfig
 from .epoch import Epoch
-from .ledger import Ledger
+from .ledger import Ledger, Overlap
 from .messages import Redo
-from .resume.checkpoint import Checkpoint, Diverged, Layout, Opening, Progress, Snapshot, WorkerPosition
+from .resume.checkpoint import (
+    Baseline,
+    Checkpoint,
+    Diverged,
+    Layout,
+    Opening,
+    Progress,
+    Snapshot,
+    WorkerPosition,
+)
 from .resume.generators import borrowed, global_generators, restore_all, save_all
 from .resume.layers import Layers
 from .resume.private_globals import PrivateGlobals
@@ -51,6 +61,14 @@ def obstacle(saved: Checkpoint, config: LoaderConfig) -> str | None:
     if then.piece_size != now.piece_size or (progress.skip_rows and now.piece_size is None):
         return f"the state is from another rebatched_worker_size than {now.piece_size}"
     return None
+
+
+def warn_of_lost_state(states: Iterable[Snapshot | Baseline | None]) -> None:
+    if any(saved is not None and saved.state is not None for saved in states):
+        warnings.warn(
+            "the dataset's state is not restored: it is from another rank, world size or number of workers",
+            stacklevel=4,
+        )
 
 
 def restore_opening(opening: Opening, layers: Layers, source: Source) -> None:
@@ -95,6 +113,7 @@ class Resumption:
             return progress.workers
         if progress.sampler is None:
             return [WorkerPosition(runs=position.runs) for position in progress.workers]
+        warn_of_lost_state(one.current or one.snapshot or one.baseline for one in progress.workers)
         salt = hash((progress.opening.epoch, progress.sampler.drawn, self._rank))
         return [WorkerPosition(salt=salt) for _ in range(self._config.num_workers or 1)]
 
@@ -150,7 +169,7 @@ class Resumption:
         progress = self._progress
         with borrowed(global_generators(), progress.opening.global_generators.thaw()):
             ledger, positions = self._open(), self._positions()
-            ledger.skip_rows = progress.skip_rows
+            ledger.overlap = Overlap(progress.skip_rows, progress.skip_errors)
             if self._is_dealt_alike:
                 ledger.turns = tuple(progress.turns)
             if reloads:

@@ -103,6 +103,7 @@ class Progress:
     pending: list[list[int]]  # batch, piece and worker of each undelivered task; the worker may be -1
     turns: list[int]  # the workers that have more to give, starting with the next
     skip_rows: int = 0  # those of a stream's first pending piece that were delivered
+    skip_errors: int = 0  # how many failures behind that piece were delivered
     was_interrupted: bool = False  # in the middle of a batch, which had drawn some of its random numbers
 
 
