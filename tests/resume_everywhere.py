@@ -143,7 +143,10 @@ def generate(dice, options):
         options["prefetch_factor"] = dice.choice([1, 2])
     if dice.random() < 0.3 or (preloads and is_stream):  # when a stream ends, and so preloads, is a race
         options["seed"] = 9
-    # An order that takes turns with the training step at one generator cannot be replayed.
+    # An order that takes turns with the program at one generator cannot be replayed.
+    generators = ["leaves", "leaves", "restores first", "restores last", "seeds each epoch"]
+    if preloads and sampler is unruly.DrawsEachKey:
+        generators[-1] = "leaves"
     may_draw = sampler is not unruly.DrawsEachKey and not (is_inline and dataset in unruly.STATELESS_STREAMS)
     return Program(
         options,
@@ -153,7 +156,7 @@ def generate(dice, options):
         limits=[dice.choice([99, 99, 99, 1, 2]) for _ in range(EPOCHS)],
         tells=dice.choice([None, "loader", *["sampler"] * hasattr(sampler, "set_epoch")]),
         draws=may_draw and dice.random() < 0.5,
-        generators=dice.choice(["leaves", "leaves", "restores first", "restores last", "seeds each epoch"]),
+        generators=dice.choice(generators),
         has_time=dice.random() < 0.5,
     )
 

@@ -397,3 +397,15 @@ def test_a_samplers_own_list_is_not_restored_over_other_data():
     list(loader)
     grown.load_state_dict(through_json(loader))
     assert sorted(flat(grown)) == list(range(8))
+
+
+def test_a_sampler_state_that_holds_no_position_is_not_taken_for_one(monkeypatch):
+    monkeypatch.setattr(budget, "_SHARE", 1e-12)  # a single snapshot, whose next keys match by chance
+    loader, resumed = (
+        DataLoader(range(5), None, sampler=unruly.CountsPasses(5), num_workers=2, prefetch_factor=1)
+        for _ in "ab"
+    )
+    batches = iter(loader)
+    next(batches)
+    resumed.load_state_dict(through_json(loader))
+    assert list(resumed) == list(batches)

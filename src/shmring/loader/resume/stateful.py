@@ -35,6 +35,7 @@ class StateTracker:
         self._snapshots: deque[Snapshot] = deque(maxlen=2)
         self._loaded: Snapshot | None = None
         self._last_asked: tuple[int, Frozen | None] = 0, None
+        self.has_compared = False  # two states from different steps
         self.holds_place = True  # as far as we know: some states say nothing of the position
 
     def load_owner(self, state: Frozen | None) -> None:
@@ -88,6 +89,7 @@ class StateTracker:
         state = self.state()
         last_steps, last_state = self._last_asked
         if steps != last_steps:
+            self.has_compared = last_state is not None
             self.holds_place, self._last_asked = state not in (None, last_state), (steps, state)
         is_as_before = not self._snapshots and self._baseline is not None and state == self._baseline.state
         return state if self.holds_place and not is_as_before else None

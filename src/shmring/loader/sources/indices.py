@@ -169,6 +169,8 @@ class IndexSource:
         """`first_needed` is the oldest task that a resume has to draw again."""
         current = self._ask_current() if first_needed is None else None
         snapshot = self._snapshot if first_needed is None else first_needed.sampler_snapshot
+        if snapshot is not None and not (self._tracker.has_compared or self.is_drawing):
+            self._tracker.place(self._drawn)  # a few keys may match by chance, so the digest is not enough
         return SamplerPosition(
             self._drawn,
             self._digest,
