@@ -18,6 +18,7 @@ def bind(
     pickling_module: ModuleType,
     tensor_to_fields: Callable[[Any], object],
     tensor_from_array: Callable[[NDArray[Any], str | None], Any],
+    as_tensor: type,
     on_oversize: Callable[[int, int], None],
 ) -> None: ...
 def is_plain_array(array: NDArray[Any]) -> bool: ...

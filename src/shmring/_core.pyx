@@ -39,7 +39,7 @@ import numpy as np
 cnp.import_array()
 
 cdef object loads = pickle.loads, PickleBuffer = pickle.PickleBuffer, numpy_empty = np.empty
-cdef object ShutDown, pickling, describe_tensor, rebuild_tensor, warn_oversize
+cdef object ShutDown, pickling, describe_tensor, rebuild_tensor, AsTensor, warn_oversize
 
 include "_handle.pxi"
 include "_format.pxi"
@@ -51,10 +51,10 @@ include "_decode.pxi"
 FORMAT = SHMRING_FORMAT
 
 
-def bind(shut_down, pickling_module, tensor_to_fields, tensor_from_array, on_oversize):
-    global ShutDown, pickling, describe_tensor, rebuild_tensor, warn_oversize
+def bind(shut_down, pickling_module, tensor_to_fields, tensor_from_array, as_tensor, on_oversize):
+    global ShutDown, pickling, describe_tensor, rebuild_tensor, AsTensor, warn_oversize
     ShutDown, pickling, warn_oversize = shut_down, pickling_module, on_oversize
-    describe_tensor, rebuild_tensor = tensor_to_fields, tensor_from_array
+    describe_tensor, rebuild_tensor, AsTensor = tensor_to_fields, tensor_from_array, as_tensor
 
 
 # One of each is kept warm. A call takes it away, so another thread or a nested call makes its own.

@@ -247,7 +247,15 @@ cdef class Describer:
         return self.write_dict(fields, 0, depth)
 
     @cython.final
+    cdef int write_tensor(self, cnp.ndarray array, dtype_name, uint8_t mark) except -1:
+        self.flags |= SHMRING_RECORD_FALLIBLE
+        self.write_tag(TENSOR | mark, 0)
+        return self.write_array(array, 0, True) or self.write_object(dtype_name, False, 0)
+
+    @cython.final
     cdef int write_rare(self, obj, uint8_t mark, int depth) except -1:
+        if type(obj) is AsTensor:
+            return self.write_tensor(<cnp.ndarray>obj, None, mark)
         name = name_if_plain(type(obj))
         if name is not None:
             return self.write_instance(obj, name, mark, depth + 1)
@@ -259,10 +267,7 @@ cdef class Describer:
         if description is None:
             return FOREIGN
         storage, address, dtype, shape, strides, dtype_name = description
-        self.flags |= SHMRING_RECORD_FALLIBLE
-        self.write_tag(TENSOR | mark, 0)
-        self.write_array(view_of_tensor(storage, address, dtype, shape, strides), 0, True)
-        return self.write_object(dtype_name, False, 0)
+        return self.write_tensor(view_of_tensor(storage, address, dtype, shape, strides), dtype_name, mark)
 
     cdef inline int write(self, PyObject *obj, int depth) except -1:
         # An object with one reference cannot appear twice.

@@ -47,6 +47,13 @@ def rebuild(array: NDArray[Any], dtype_name: str | None) -> Any:
     return tensor if dtype_name is None else tensor.view(getattr(torch, dtype_name))
 
 
+class AsTensor(np.ndarray[Any, Any]):
+    """An array that arrives as a tensor. Making a tensor only to send it costs ten times as much."""
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return rebuild, (self.view(np.ndarray), None)
+
+
 def with_grad(tensor: Any) -> Any:
     return tensor.requires_grad_()
 

@@ -43,7 +43,7 @@ def _warn_oversize(size: int, limit: int) -> None:
     )
 
 
-_core.bind(ShutDown, _pickling, _tensors.describe, _tensors.rebuild, _warn_oversize)
+_core.bind(ShutDown, _pickling, _tensors.describe, _tensors.rebuild, _tensors.AsTensor, _warn_oversize)
 
 
 def _row_bytes(max_rowsize: float | None) -> int:

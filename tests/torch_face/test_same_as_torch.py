@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from sample_datasets import Calling
-from support import run_script
+from support import MIB, run_script
 
 import shmring
 
@@ -392,3 +392,12 @@ def test_get_iterator_starts_new_workers_as_torchs_does():
     loader = Endless([1], num_workers=1, persistent_workers=True)
     loader.dataset[0] = 2
     assert (next(iter(loader)), next(loader._get_iterator())) == (1, 2)
+
+
+@pytest.mark.parametrize("label", [1, collections.OrderedDict(pickled=1)])
+def test_a_collated_batch_is_handed_over_without_a_copy(label):
+    sample = np.ones(MIB, np.uint8), label
+    batches = iter(DataLoader([sample] * 80, 4, num_workers=1, prefetch_factor=1))
+    replies = batches._epoch.pool._replies
+    sizes = [(type(batch[0]), replies.stats()["committed_bytes"]) for batch in batches]
+    assert all(kind is torch.Tensor and size < 3 * 4 * MIB + MIB for kind, size in sizes)

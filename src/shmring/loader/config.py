@@ -44,7 +44,7 @@ class Framework(Protocol):
 
     def is_iterable(self, dataset: Any) -> bool: ...
 
-    def collator(self, collate_fn: Any) -> Callable[[Any], Any]: ...
+    def collator(self, collate_fn: Any, in_worker: bool) -> Callable[[Any], Any]: ...
 
     def fresh_seeds(self, seed: int | None, epoch: int, rank: int, ranks: int) -> Seeds:
         """An epoch's seeds, before anything is drawn."""
@@ -112,7 +112,7 @@ class LoaderConfig:
             "is_batched": is_batched,
             "window": loader.num_workers * (loader.prefetch_factor or 0),
             "piece_size": piece_size and index(piece_size),
-            "collate_fn": framework.collator(loader.collate_fn),
+            "collate_fn": framework.collator(loader.collate_fn, loader.num_workers > 0),
             "context": as_context(loader.multiprocessing_context),
             "in_order": getattr(loader, "in_order", True) or piece_size is not None,
             "load_indefinitely": extras.load_indefinitely and loader.num_workers > 0,

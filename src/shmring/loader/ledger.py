@@ -106,9 +106,9 @@ class Ledger:
 
     def deliver(self, count: int | None = None, overlap: Overlap = _NO_OVERLAP) -> None:
         """Notes that the taken tasks, or the first `count` of them, have gone to the consumer."""
-        tasks = self.taken[:count]
+        tasks, rest = (self.taken, []) if count is None else (self.taken[:count], self.taken[count:])
         self._deliveries.append((tasks, overlap))
-        del self.taken[:count]
+        self.taken = rest
         for task in tasks:
             _empty(task)
         if len(self._deliveries) > REVOCABLE:

@@ -29,7 +29,7 @@ class NumpyFramework:
             )
         return isinstance(dataset, Iterable) and not (indexable and hasattr(dataset, "__len__"))
 
-    def collator(self, collate_fn: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def collator(self, collate_fn: Callable[[Any], Any], in_worker: bool) -> Callable[[Any], Any]:
         return collate_fn
 
     def fresh_seeds(self, seed: int | None, epoch: int, rank: int, ranks: int) -> Seeds:

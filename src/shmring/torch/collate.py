@@ -1,13 +1,14 @@
 """torch's collation rules, at the speed of the compiled collator and into the queue's memory."""
 
 from collections.abc import Sequence
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data._utils import collate as theirs
 
-from .._tensors import carrier_of, rebuild
+from .._tensors import AsTensor, carrier_of, rebuild
 from ..loader.collate import COMPILED_TYPES, Collator, empty_batch, stack, stack_like_arrays
 
 stack_like_arrays(torch.Tensor)
@@ -57,6 +58,7 @@ def _by_their_rules(column: Sequence[Any], path: Any) -> Any:
 
 
 _compiled = Collator(_by_their_rules, torch.from_numpy, keep_tuples=False)
+_compiled_to_send = Collator(_by_their_rules, methodcaller("view", AsTensor), keep_tuples=False)
 _checked_rules: dict[Any, Any] = {}
 
 
@@ -67,7 +69,7 @@ def _compiled_rules_hold(rules: dict[Any, Any]) -> bool:
     )
 
 
-def default_collate(samples: Any) -> Any:
+def default_collate(samples: Any, compiled: Collator = _compiled) -> Any:
     global _checked_rules
     rules = theirs.default_collate_fn_map
     if type(samples) is not list or not samples:  # `__getitems__` may return anything
@@ -76,4 +78,9 @@ def default_collate(samples: Any) -> Any:
         if not _compiled_rules_hold(rules):
             return _by_their_rules(samples, ())
         _checked_rules = dict(rules)
-    return _compiled(samples)
+    return compiled(samples)
+
+
+def collate_to_send(samples: Any) -> Any:
+    """For a worker's whole batch, which nothing sees before the queue does."""
+    return default_collate(samples, _compiled_to_send)

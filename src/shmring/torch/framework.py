@@ -12,7 +12,7 @@ from torch.utils.data import _utils, dataloader, graph_settings
 from ..loader.config import LoaderConfig, Pinner
 from ..loader.resume.checkpoint import Seeds
 from ..loader.worker_info import WorkerInfo, become_worker
-from .collate import default_collate, use_shared_memory
+from .collate import collate_to_send, default_collate, use_shared_memory
 from .pinning import make_pinner
 
 
@@ -35,8 +35,10 @@ class TorchFramework:
     def is_iterable(self, dataset: Any) -> bool:
         return isinstance(dataset, data.IterableDataset)
 
-    def collator(self, collate_fn: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        return default_collate if collate_fn is data.default_collate else collate_fn
+    def collator(self, collate_fn: Callable[[Any], Any], in_worker: bool) -> Callable[[Any], Any]:
+        if collate_fn is not data.default_collate:
+            return collate_fn
+        return collate_to_send if in_worker else default_collate
 
     def fresh_seeds(self, seed: int | None, epoch: int, rank: int, ranks: int) -> Seeds:
         # DataPipes are sharded by the process group alone, and not by the environment.

@@ -30,7 +30,7 @@ class _Walk:
             start = np.asarray(value).flat[: self._limit]
             return value.shape, start.tolist() if value.dtype.hasobject else start.tobytes()
         if is_dense_tensor(value):
-            return tuple(value.shape), bytes_of(value.reshape(-1)[: self._limit])
+            return tuple(value.shape), bytes_of(value.reshape(-1)[: self._limit]).tobytes()
         if not self._reduces or isinstance(value, type):
             return ()
         reduction = value.__reduce_ex__(4)
