@@ -107,3 +107,26 @@ def test_torchdatas_samplers(kind, taken, num_workers):
     assert taken == 99 or flat(resumed) == flat(batches)
     resumed.set_epoch(1), loader.set_epoch(1)
     assert flat(resumed) == flat(loader)
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}])
+@pytest.mark.parametrize("kind", [DataLoader, shmring.DataLoader])
+def test_a_shuffled_hugging_face_stream_loses_no_sample_of_its_buffer(kind, options):
+    table = pytest.importorskip("datasets").Dataset.from_dict({"x": range(40)})
+
+    def make():
+        return kind(table.to_iterable_dataset(4).shuffle(0, buffer_size=5).map(dict), 2, **options)
+
+    def run(loader, epoch):
+        loader.dataset.set_epoch(epoch)
+        return flat(batch["x"] for batch in loader)
+
+    loader, resumed = make(), make()
+    run(loader, 0)
+    loader.dataset.set_epoch(1)
+    batches = iter(loader)
+    head = flat(batch["x"] for batch in islice(batches, 5))
+    resumed.load_state_dict(json.loads(json.dumps(loader.state_dict())))
+    rest = run(resumed, 1)
+    assert rest == flat(batch["x"] for batch in batches) and sorted(head + rest) == list(range(40))
+    assert run(resumed, 2) == run(loader, 2)

@@ -10,7 +10,7 @@ from ..config import Framework, LoaderConfig
 from ..resume.budget import Budget
 from ..resume.checkpoint import Baseline, Snapshot, WorkerPosition
 from ..resume.generators import GeneratorWatch
-from ..resume.layers import generators_under
+from ..resume.layers import generators_under, state_omits_samples
 from ..resume.stateful import StateTracker, is_stateful
 from ..sources.records import RecordDecoder
 
@@ -62,7 +62,7 @@ class Fetcher(ABC):
         self._spec, self._budget = spec, budget
         self._is_inline = not spec.num_workers
         self._lead_up = Baseline(None, None) if previous is None else previous.lead_up()
-        self.tracker = StateTracker(spec.dataset, self._lead_up)
+        self.tracker = StateTracker(spec.dataset, self._lead_up, state_omits_samples(spec.dataset))
         own = _own_generators(spec.dataset, spec.collate_fn)
         self._watch = GeneratorWatch(own)
         self.has_state = self.tracker.has_owner or bool(own)

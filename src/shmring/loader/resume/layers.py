@@ -88,12 +88,25 @@ def _parts(value: Any) -> list[tuple[Any, Any]]:
         return []
 
 
+def _hugging_face_streams(dataset: Any) -> list[Any]:
+    kind = getattr(sys.modules.get("datasets"), "IterableDataset", None)
+    return [one for one in datasets_in(dataset) if isinstance(one, kind)] if isinstance(kind, type) else []
+
+
+def state_omits_samples(dataset: Any) -> bool:
+    """Hugging Face leaves a shuffle buffer out of a stream's state, so loading that would skip samples."""
+    steps = [vars(stream).get("_ex_iterable") for stream in _hugging_face_streams(dataset)]
+    for step in steps:
+        parts = getattr(step, "__dict__", {})
+        steps += [parts["ex_iterable"]] if "ex_iterable" in parts else parts.get("ex_iterables", [])
+    return any(type(step).__name__ == "BufferShuffledExamplesIterable" for step in steps)
+
+
 def forget_loaded_state(dataset: Any) -> None:
     """A Hugging Face stream would go back to a loaded state in every later pass, until `set_epoch`."""
-    kind = getattr(sys.modules.get("datasets"), "IterableDataset", None)
-    for layer in datasets_in(dataset) if isinstance(kind, type) else ():
-        if isinstance(layer, kind) and "_starting_state_dict" in vars(layer):  # type: ignore[arg-type]
-            layer.load_state_dict({})
+    for stream in _hugging_face_streams(dataset):
+        if "_starting_state_dict" in vars(stream):
+            stream.load_state_dict({})
 
 
 def _set_epochs(layers: list[Any], epochs: list[int | None]) -> None:

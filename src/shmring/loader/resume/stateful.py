@@ -21,9 +21,12 @@ def is_stateful(value: Any) -> bool:
 
 
 class StateTracker:
-    """Follows one pass. `owner` is the dataset or sampler, and `baseline` is where it stood before."""
+    """Follows one pass. `owner` is the dataset or sampler, and `baseline` is where it stood before.
 
-    def __init__(self, owner: Any, baseline: Baseline | None = None) -> None:
+    A state that `is_partial` is never taken for a position, so the pass is replayed instead."""
+
+    def __init__(self, owner: Any, baseline: Baseline | None = None, is_partial: bool = False) -> None:
+        self._is_partial = is_partial
         self._owner = owner if is_stateful(owner) else None
         self._iterator: Any = None
         self.has_owner = self.is_stateful = self._owner is not None
@@ -36,7 +39,7 @@ class StateTracker:
         self._loaded: Snapshot | None = None
         self._last_asked: tuple[int, Frozen | None] = 0, None
         self.has_compared = False  # two states from different steps
-        self.holds_place = True  # as far as we know: some states say nothing of the position
+        self.holds_place = not self._is_partial  # as far as we know: some states say nothing of the position
 
     def load_owner(self, state: Frozen | None) -> None:
         self._iterator = None
@@ -84,6 +87,8 @@ class StateTracker:
 
     def place(self, steps: int) -> Frozen | None:
         """The state inside the pass; None if it has not changed with the batches, and so is no position."""
+        if self._is_partial:
+            return None
         if self._loaded is not None and self._loaded.steps == steps:
             return self._loaded.state  # it may not take effect before the next batch
         state = self.state()
