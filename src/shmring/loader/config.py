@@ -136,6 +136,14 @@ class LoaderConfig:
     def keeps_workers(self) -> bool:
         return self.persistent_workers and self.num_workers > 0
 
+    @property
+    def request_size(self) -> int:
+        """How many samples a stream's worker is asked for at once."""
+        return self.piece_size or self.batch_size or 1
+
+    def has_new_workers(self, is_first_epoch: bool) -> bool:
+        return is_first_epoch or not self.keeps_workers
+
 
 _SAME_NAMES = (
     *("dataset", "batch_size", "drop_last", "num_workers"),

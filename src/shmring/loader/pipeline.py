@@ -139,7 +139,7 @@ class Pipeline:
         opening = self._opening(layers, source)
         self._settled = self._settled or opening
         seeds = config.framework.fresh_seeds(self.seed, self._epoch, *own_rank())
-        are_new = self._is_first or not config.keeps_workers
+        are_new = config.has_new_workers(self._is_first)
         seeds = config.framework.open_sampler(config, source.open, seeds, are_new)
         return self._workers.start(Ledger(config, layers, opening, seeds, source), None)
 
@@ -293,8 +293,7 @@ class Pipeline:
     def _restore_boundary(self, saved: Checkpoint, config: LoaderConfig, layers: Layers) -> None:
         now, layout = saved.now, layout_of(config)
         self._epoch, self._is_first, self._saved_preload = now.epoch, now.is_first, saved.preloaded
-        self._source = None
-        self._source = self._new_source(config, layers)
+        self._source = make_source(config, layers, self._budget, previous=None)
         restore_opening(now, layers, self._source)
         then = saved.layout or layout
         fits = (saved.rank, then.ranks, then.num_workers) == (own_rank()[0], layout.ranks, layout.num_workers)

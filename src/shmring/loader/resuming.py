@@ -125,7 +125,7 @@ class Resumption:
         fresh = config.framework.fresh_seeds(self._saved.seed, opening.epoch, self._rank, self._ranks)
         if seeds is None or not config.is_stream:
             then = replace(config, num_workers=(self._saved.layout or config).num_workers)
-            is_new = opening.is_first or not config.keeps_workers
+            is_new = config.has_new_workers(opening.is_first)
             drawn = config.framework.open_sampler(then, source.open, fresh, is_new)
             seeds = drawn if seeds is None or (seeds.base is None and is_new) else seeds
         return Ledger(config, self._layers, opening, replace(seeds, rank=fresh.rank), source)

@@ -125,7 +125,7 @@ class WorkerSet:
     def settle(self, epoch: Epoch) -> None:
         """Waits for the baselines that a checkpoint would need."""
         config = epoch.ledger.config
-        is_continued = config.keeps_workers and not epoch.ledger.opening.is_first
+        is_continued = not config.has_new_workers(epoch.ledger.opening.is_first)
         if not config.num_workers or is_continued or has_state(config):
             epoch.await_starts(config.timeout)
 

@@ -37,7 +37,7 @@ class WorkerSpec:
             config.collate_fn,
             config.is_batched,
             config.is_stream,
-            config.piece_size or config.batch_size or 1,
+            config.request_size,
             config.drop_last and not config.piece_size,
             config.num_workers,
             config.worker_init_fn,

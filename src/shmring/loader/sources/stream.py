@@ -12,7 +12,7 @@ class StreamSource:
     is_drawing = False
 
     def __init__(self, config: LoaderConfig) -> None:
-        self._size = config.piece_size or config.batch_size or 1
+        self._size = config.request_size
 
     def open(self) -> None:
         pass
