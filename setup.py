@@ -19,7 +19,7 @@ def extension(module, *c_folders):
         f"{PACKAGE}.{module}",
         sources=[f"{PACKAGE_DIR / module.replace('.', '/')}.pyx", *files("*.c")],
         depends=files("*.h"),
-        include_dirs=[*(str(C_DIR / folder) for folder in c_folders), numpy.get_include()],
+        include_dirs=[str(C_DIR), numpy.get_include()],
         define_macros=[
             ("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION"),
             # Compilers stop inlining in a file as large as Cython's; small messages gain a quarter from it.
@@ -32,7 +32,7 @@ def extension(module, *c_folders):
 setup(
     ext_modules=cythonize(
         [
-            extension("_core", "queue", "copy"),
+            extension("channels._core", "os", "memory", "queue", "copy"),
             extension("loader.collate._collate", "copy"),
             extension("loader.resume._inspect"),
             extension("records._framing", "records"),

@@ -9,7 +9,8 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 WARNINGS = ["-Wall", "-Wextra", "-Werror"]
-PROGRAMS = {"test_core": ["queue", "copy"], "test_records": ["records"], "test_kill": ["queue", "copy"]}
+CORE = ["os", "memory", "queue", "copy"]
+PROGRAMS = {"test_core": CORE, "test_records": ["records"], "test_kill": CORE}
 KILL_POINTS = sorted(
     {
         name
@@ -28,7 +29,6 @@ def run(*command, cwd=None):
 def build(folder, program, *flags, compiler="gcc"):
     folders = [ROOT / "csrc" / name for name in PROGRAMS[program]]
     sources = [ROOT / f"tests/c/{program}.c", *(path for name in folders for path in name.glob("*.c"))]
-    includes = [f"-I{name}" for name in folders]
     run(
         compiler,
         "-std=gnu11",
@@ -37,7 +37,7 @@ def build(folder, program, *flags, compiler="gcc"):
         "-pthread",
         *WARNINGS,
         *flags,
-        *includes,
+        f"-I{ROOT}/csrc",
         *sources,
         "-o",
         folder / program,

@@ -113,4 +113,4 @@ def test_a_vendored_copy_runs_beside_the_installed_one(tmp_path):
     (tmp_path / "setup.py").write_text(setup)
     run("setup.py", "build_ext", "--inplace", "-j2", cwd=tmp_path)
     (tmp_path / "use.py").write_text(VENDORED_USE)
-    assert run("use.py", cwd=tmp_path) == "9000.0 108000.0 host._vendor.shmring._core\n"
+    assert run("use.py", cwd=tmp_path) == "9000.0 108000.0 host._vendor.shmring.channels._core\n"

@@ -2,7 +2,7 @@
  * streaming stores when it does not; `rep movsb` is the fastest on some processors and very slow on others.
  * The first changes as the scheduler moves things, so each thread keeps timing them on its real copies. */
 #define _POSIX_C_SOURCE 200809L
-#include "copy.h"
+#include "copy/copy.h"
 
 #include <stdbool.h>
 #include <stdint.h>

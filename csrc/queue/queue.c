@@ -1,17 +1,17 @@
 #define _GNU_SOURCE
-#include "queue.h"
+#include "queue/queue.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "kill_point.h"
-#include "lease.h"
-#include "pool.h"
-#include "reclaim.h"
-#include "ring.h"
-#include "segment.h"
+#include "os/kill_point.h"
+#include "memory/lease.h"
+#include "memory/pool.h"
+#include "memory/reclaim.h"
+#include "queue/ring.h"
+#include "os/file.h"
 
 static struct shmring_queue *open_queues;
 

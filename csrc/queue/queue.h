@@ -7,7 +7,7 @@
 
 #include <stdbool.h>
 
-#include "layout.h"
+#include "queue/layout.h"
 
 struct shmring_view;
 struct shmring_lease;

@@ -1,12 +1,12 @@
 /* Places and other_count are relaxed wherever the end's lock is held: LOCK orders them. */
-#include "ring.h"
+#include "queue/ring.h"
 
 #include <errno.h>
 #include <string.h>
 
-#include "kill_point.h"
-#include "lease.h"
-#include "pool.h"
+#include "os/kill_point.h"
+#include "memory/lease.h"
+#include "memory/pool.h"
 
 #define PAGE_SIZE (UINT64_C(128) << 10)
 #define JUMP_SIZE (sizeof(struct shmring_record) + sizeof(uint64_t))

@@ -5,8 +5,8 @@
 #ifndef SHMRING_RING_H
 #define SHMRING_RING_H
 
-#include "buffer.h"
-#include "queue.h"
+#include "memory/buffer.h"
+#include "queue/queue.h"
 
 static inline uint64_t *shmring_record_blocks(const struct shmring_record *record)
 {

@@ -1,8 +1,8 @@
-#include "wait.h"
+#include "queue/wait.h"
 
-#include "kill_point.h"
-#include "ring.h"
-#include "sync.h"
+#include "os/kill_point.h"
+#include "queue/ring.h"
+#include "os/event.h"
 
 /* Covers a waker that was killed, and a signal that came just before the sleep. */
 #define LONGEST_SLEEP (100 * SHMRING_MILLISECOND)

@@ -3,7 +3,7 @@
 #ifndef SHMRING_WAIT_H
 #define SHMRING_WAIT_H
 
-#include "queue.h"
+#include "queue/queue.h"
 
 enum shmring_goal { SHMRING_ROOM, SHMRING_MESSAGE, SHMRING_TAIL_LOCK, SHMRING_HEAD_LOCK, SHMRING_ALL_DONE };
 

@@ -1,8 +1,8 @@
 /* Polynomials are bit-reflected throughout: bit 31 is x^0. A "state" is a checksum without its
  * final inversion, which makes it linear in the data. */
-#include "crc32c.h"
+#include "records/crc32c.h"
 
-#include "little_endian.h"
+#include "records/little_endian.h"
 
 #if defined(__x86_64__)
 #include <immintrin.h>

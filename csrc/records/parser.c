@@ -1,9 +1,9 @@
-#include "parser.h"
+#include "records/parser.h"
 
 #include <string.h>
 
-#include "crc32c.h"
-#include "little_endian.h"
+#include "records/crc32c.h"
+#include "records/little_endian.h"
 
 #define RECORDIO_MAGIC "\x0A\x23\xD7\xCE"
 

@@ -4,8 +4,8 @@ from importlib import import_module as _import_module
 from queue import Empty, Full
 from typing import TYPE_CHECKING
 
-from ._errors import RowSizeWarning, ShutDown
-from .queue import JoinableQueue, Queue
+from .channels.errors import RowSizeWarning, ShutDown
+from .channels.queue import JoinableQueue, Queue
 
 __all__ = [
     "DataLoader",

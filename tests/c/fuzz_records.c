@@ -5,7 +5,7 @@
  *   ./fuzz_records -max_total_time=600 -max_len=16384
  */
 #include "drive_parser.h"
-#include "little_endian.h"
+#include "records/little_endian.h"
 
 enum { FORMAT, LIMIT, BUFFER_SIZE, READ_SIZE, REPAIR, SETTINGS };
 

@@ -6,11 +6,11 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "copy.h"
-#include "pool.h"
-#include "reclaim.h"
-#include "ring.h"
-#include "wait.h"
+#include "copy/copy.h"
+#include "memory/pool.h"
+#include "memory/reclaim.h"
+#include "queue/ring.h"
+#include "queue/wait.h"
 
 #define CHECK(condition)                                                                                               \
     ((condition) ? (void)0 : (fprintf(stderr, "%s:%d: failed: %s\n", __FILE__, __LINE__, #condition), abort()))

@@ -1,6 +1,6 @@
 #include <pthread.h>
 
-#include "lease.h"
+#include "memory/lease.h"
 #include "messages.h"
 
 #define KIB UINT64_C(1024)

@@ -6,10 +6,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "kill_point.h"
-#include "lease.h"
+#include "os/kill_point.h"
+#include "memory/lease.h"
 #include "messages.h"
-#include "segment.h"
+#include "os/file.h"
 
 enum { MESSAGES = 14, BODY = 16000, BLOCK = 300000 }; /* enough for a second page and a second chunk */
 

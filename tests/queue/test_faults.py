@@ -211,7 +211,7 @@ def test_an_address_space_limit_is_named_and_loses_no_message():
 
 
 def test_the_extension_has_no_kill_points():
-    assert b"before_commit" not in Path(shmring._core.__file__).read_bytes()
+    assert b"before_commit" not in Path(shmring.channels._core.__file__).read_bytes()
 
 
 def test_memory_comes_back_from_a_producer_killed_while_committing_it(queue):

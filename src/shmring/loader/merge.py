@@ -13,8 +13,8 @@ from queue import Empty
 from time import monotonic
 from typing import Any, TypeVar
 
-from .._errors import ShutDown
-from ..queue import Queue
+from ..channels.errors import ShutDown
+from ..channels.queue import Queue
 from ..workers import CHECK_INTERVAL, PackedError, ProcessGroup, WorkerDied, pack, unpack
 from .config import as_context
 

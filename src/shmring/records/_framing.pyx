@@ -23,7 +23,7 @@ cdef extern from "Python.h":
     int _PyBytes_Resize(PyObject **, Py_ssize_t) except -1
 
 
-cdef extern from "parser.h":
+cdef extern from "records/parser.h":
     enum shmring_format:
         SHMRING_TFRECORD
         SHMRING_RECORDIO

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data._utils import collate as theirs
 
-from .._tensors import AsTensor, carrier_of, rebuild
+from ..channels.codec.tensors import AsTensor, carrier_of, rebuild
 from ..loader.collate import COMPILED_TYPES, Collator, empty_batch, stack, stack_like_arrays
 
 stack_like_arrays(torch.Tensor)

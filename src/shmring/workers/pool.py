@@ -11,7 +11,7 @@ from queue import Empty
 from time import monotonic
 from typing import Any
 
-from ..queue import Queue, reopen
+from ..channels.queue import Queue, reopen
 from .errors import WorkerDied, unpack
 from .processes import CHECK_INTERVAL, ProcessGroup
 from .serving import Allocator, Handler, serve

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from ..queue import Queue, allocate, emplace_labelled
+from ..channels.queue import Queue, allocate, emplace_labelled
 from .errors import pack
 
 Allocator = Callable[..., NDArray[Any]]  # numpy.empty, for arrays that a reply takes along without a copy

@@ -17,7 +17,7 @@ from libc.string cimport memcpy
 
 import numpy as np
 
-cdef extern from "copy.h":
+cdef extern from "copy/copy.h":
     void shmring_gather(char *to, const char **pieces, size_t count, size_t size)
 
 cdef extern from "numpy/arrayobject.h":

@@ -1,12 +1,12 @@
-#include "lease.h"
+#include "memory/lease.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
-#include "kill_point.h"
-#include "pool.h"
-#include "reclaim.h"
-#include "segment.h"
+#include "os/kill_point.h"
+#include "memory/pool.h"
+#include "memory/reclaim.h"
+#include "os/file.h"
 
 #define FIRST_PIN (UINT64_C(1) << 48) /* past every participant's byte */
 #define FEW_LOCKS 1024                /* the kernel keeps a file's locks in one list */

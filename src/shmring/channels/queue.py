@@ -12,8 +12,9 @@ from queue import Empty, Full
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from . import _core, _pickling, _tensors
-from ._errors import RowSizeWarning, ShutDown
+from . import _core
+from .codec import pickling, tensors
+from .errors import RowSizeWarning, ShutDown
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -43,7 +44,7 @@ def _warn_oversize(size: int, limit: int) -> None:
     )
 
 
-_core.bind(ShutDown, _pickling, _tensors.describe, _tensors.rebuild, _tensors.AsTensor, _warn_oversize)
+_core.bind(ShutDown, pickling, tensors.describe, tensors.rebuild, tensors.AsTensor, _warn_oversize)
 
 
 def _row_bytes(max_rowsize: float | None) -> int:
@@ -144,7 +145,7 @@ class Queue(_Endpoint[T]):
         return await self._retry(self._poll, putting=False)
 
     async def _retry(self, attempt: Callable[[], R], putting: bool) -> R:
-        from ._watcher import retry  # asyncio is slow to import
+        from .watcher import retry  # asyncio is slow to import
 
         result = await retry(
             attempt, Full if putting else Empty, partial(self._watch, putting), (self, putting)

@@ -1,10 +1,10 @@
-#include "reclaim.h"
+#include "memory/reclaim.h"
 
-#include "kill_point.h"
-#include "lease.h"
-#include "pool.h"
-#include "ring.h"
-#include "segment.h"
+#include "os/kill_point.h"
+#include "memory/lease.h"
+#include "memory/pool.h"
+#include "queue/ring.h"
+#include "os/file.h"
 
 #define TIDY_BUDGET (20 * SHMRING_MILLISECOND)
 #define NOT_WORTH_TIDYING (UINT64_C(2) << 20)

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "layout.h"
+#include "queue/layout.h"
 
 #define SHMRING_MICROSECOND INT64_C(1000)
 #define SHMRING_MILLISECOND INT64_C(1000000)

@@ -3,7 +3,7 @@
 from cpython.object cimport PyObject, PyTypeObject
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
-cdef extern from "buffer.h" nogil:
+cdef extern from "memory/buffer.h" nogil:
     struct shmring_buffer:
         char *data
         size_t size
@@ -11,7 +11,7 @@ cdef extern from "buffer.h" nogil:
     void shmring_buffer_clear(shmring_buffer *buffer)
     void shmring_buffer_free(shmring_buffer *buffer)
 
-cdef extern from "layout.h" nogil:
+cdef extern from "queue/layout.h" nogil:
     enum:
         SHMRING_FORMAT
         SHMRING_BLOCK_ONE_OFF
@@ -23,7 +23,7 @@ cdef extern from "layout.h" nogil:
     struct shmring_record:
         uint32_t size, blocks, flags
 
-cdef extern from "segment.h" nogil:
+cdef extern from "os/file.h" nogil:
     struct shortage_t "shmring_shortage":
         const char *resource
         uint64_t bytes
@@ -32,10 +32,10 @@ cdef extern from "segment.h" nogil:
     int shmring_segment_unlink(const char *name, uint64_t inode)
     void shmring_segment_prefault(void *address, uint64_t size)
 
-cdef extern from "sync.h" nogil:
+cdef extern from "os/event.h" nogil:
     int64_t shmring_now()
 
-cdef extern from "queue.h" nogil:
+cdef extern from "queue/queue.h" nogil:
     struct shmring_queue:
         shmring_identity identity
         int fd
@@ -54,18 +54,18 @@ cdef extern from "queue.h" nogil:
     void shmring_after_fork_in_parent()
     void shmring_after_fork_in_child()
 
-cdef extern from "pool.h" nogil:
+cdef extern from "memory/pool.h" nogil:
     int shmring_claim(shmring_queue *queue, uint64_t size, uint32_t flags, uint64_t *id)
     int shmring_claim_mapped(shmring_queue *queue, uint64_t size, uint32_t flags, uint64_t *id)
     char *shmring_block_address(shmring_queue *queue, uint64_t id)
     void shmring_free(shmring_queue *queue, uint64_t id)
 
-cdef extern from "reclaim.h" nogil:
+cdef extern from "memory/reclaim.h" nogil:
     bint shmring_tidy_is_due(shmring_queue *queue)
     void shmring_tidy(shmring_queue *queue)
     void shmring_tidy_if_alone(shmring_queue *queue)
 
-cdef extern from "lease.h" nogil:
+cdef extern from "memory/lease.h" nogil:
     struct shmring_lease:
         char *data
         uint64_t id, size
@@ -74,7 +74,7 @@ cdef extern from "lease.h" nogil:
     void shmring_lease_close(shmring_queue *queue, shmring_lease *lease, bint for_good)
     void shmring_lease_surrender(shmring_queue *queue, shmring_lease *lease)
 
-cdef extern from "ring.h" nogil:
+cdef extern from "queue/ring.h" nogil:
     uint64_t *shmring_record_blocks(const shmring_record *record)
     uint64_t shmring_depth(shmring_queue *queue)
     int shmring_check_room(shmring_queue *queue, uint64_t count)
@@ -86,14 +86,14 @@ cdef extern from "ring.h" nogil:
     bint shmring_finish_one(shmring_queue *queue)
     bint shmring_is_finished(shmring_queue *queue)
 
-cdef extern from "wait.h" nogil:
+cdef extern from "queue/wait.h" nogil:
     enum shmring_goal:
         SHMRING_ROOM, SHMRING_MESSAGE, SHMRING_TAIL_LOCK, SHMRING_HEAD_LOCK, SHMRING_ALL_DONE
     bint shmring_wait(shmring_queue *queue, shmring_goal goal, uint64_t count, int64_t deadline)
     void shmring_count_wait(shmring_queue *queue, shmring_goal goal)
     void shmring_interrupt(shmring_queue *queue)
 
-cdef extern from "copy.h" nogil:
+cdef extern from "copy/copy.h" nogil:
     void shmring_copy(char *to, const char *source, size_t size)
 
 cdef extern from "<pthread.h>" nogil:

@@ -1,10 +1,10 @@
-#include "pool.h"
+#include "memory/pool.h"
 
 #include <errno.h>
 
-#include "kill_point.h"
-#include "reclaim.h"
-#include "segment.h"
+#include "os/kill_point.h"
+#include "memory/reclaim.h"
+#include "os/file.h"
 
 static uint64_t busy_words(uint64_t id) { return (shmring_slots_in_chunk(id) + 63) / 64; }
 

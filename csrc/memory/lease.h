@@ -6,7 +6,7 @@
 #ifndef SHMRING_LEASE_H
 #define SHMRING_LEASE_H
 
-#include "queue.h"
+#include "queue/queue.h"
 
 struct shmring_lease {
     char *data;

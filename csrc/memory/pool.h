@@ -3,8 +3,8 @@
 #ifndef SHMRING_POOL_H
 #define SHMRING_POOL_H
 
-#include "queue.h"
-#include "sync.h"
+#include "queue/queue.h"
+#include "os/event.h"
 
 /* Memory that has gone unused for this long goes back to the system. */
 #define SHMRING_SURPLUS_AGE (1500 * SHMRING_MILLISECOND)

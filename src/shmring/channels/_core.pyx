@@ -24,7 +24,7 @@ from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memcpy, memset
 
-from ._native cimport *
+from .binding.native cimport *
 
 import copyreg
 import os
@@ -41,12 +41,12 @@ cnp.import_array()
 cdef object loads = pickle.loads, PickleBuffer = pickle.PickleBuffer, numpy_empty = np.empty
 cdef object ShutDown, pickling, describe_tensor, rebuild_tensor, AsTensor, warn_oversize
 
-include "_handle.pxi"
-include "_format.pxi"
-include "_foreign.pxi"
-include "_encode.pxi"
-include "_seal.pxi"
-include "_decode.pxi"
+include "binding/handle.pxi"
+include "codec/format.pxi"
+include "codec/foreign.pxi"
+include "codec/encode.pxi"
+include "codec/seal.pxi"
+include "codec/decode.pxi"
 
 FORMAT = SHMRING_FORMAT
 

@@ -1,5 +1,5 @@
 #define _GNU_SOURCE
-#include "sync.h"
+#include "os/event.h"
 
 #include <limits.h>
 #include <linux/futex.h>
@@ -8,7 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "kill_point.h"
+#include "os/kill_point.h"
 
 #define SECOND INT64_C(1000000000)
 

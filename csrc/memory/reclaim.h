@@ -2,8 +2,8 @@
 #ifndef SHMRING_RECLAIM_H
 #define SHMRING_RECLAIM_H
 
-#include "queue.h"
-#include "sync.h"
+#include "queue/queue.h"
+#include "os/event.h"
 
 #define SHMRING_TIDY_PERIOD (500 * SHMRING_MILLISECOND)
 

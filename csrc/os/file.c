@@ -1,5 +1,5 @@
 #define _GNU_SOURCE
-#include "segment.h"
+#include "os/file.h"
 
 #include <errno.h>
 #include <fcntl.h>

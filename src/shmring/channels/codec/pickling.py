@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _tensors
-from ._core import is_plain_array
+from .._core import is_plain_array
+from . import tensors
 
 # An out-of-band buffer: loading puts the next of `buffers` in its place, and those are our arrays.
 _PLACEHOLDER = pickle.PickleBuffer(bytearray())
@@ -41,13 +41,13 @@ def _reduce_other_dtype(array: NDArray[Any]) -> Any:
 def reduce(obj: Any, reducer: Callable[[Any], Any] | None, arrays: list[Any]) -> Any:
     """For an array, or an object that multiprocessing has a reducer for."""
     is_torchs = getattr(reducer, "__module__", None) == "torch.multiprocessing.reductions"
-    if is_plain_array(obj) if reducer is None else is_torchs and _tensors.describe(obj):
+    if is_plain_array(obj) if reducer is None else is_torchs and tensors.describe(obj):
         arrays.append(obj)
         return _itself, (_PLACEHOLDER,)
     if reducer is None:
         return _reduce_other_dtype(obj)
     if is_torchs and str(getattr(obj, "device", "")) == "cpu":
-        return _tensors.reduce_by_value(obj)
+        return tensors.reduce_by_value(obj)
     return reducer(obj)
 
 
