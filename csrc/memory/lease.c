@@ -1,175 +1,100 @@
 #include "memory/lease.h"
 
 #include <errno.h>
-#include <stdlib.h>
 
-#include "os/kill_point.h"
-#include "memory/pool.h"
+#include "memory/block.h"
+#include "memory/pins.h"
 #include "memory/reclaim.h"
-#include "os/file.h"
+#include "memory/view.h"
+#include "os/failure.h"
+#include "os/kill_point.h"
+#include "os/mapping.h"
 
-#define FIRST_PIN (UINT64_C(1) << 48) /* past every participant's byte */
-#define FEW_LOCKS 1024                /* the kernel keeps a file's locks in one list */
-
-struct shmring_view {
-    char *blocks;
-    uint64_t leases;
-    bool is_private;
-};
-
-int shmring_map_view(struct shmring_queue *queue, uint64_t id)
+int shmring_lease_open(struct shmring_segment *segment, struct shmring_lease *lease, uint64_t id)
 {
-    struct shmring_mappings *mappings = shmring_mappings_of(queue, id);
-    if (mappings->view)
-        return 0;
-    struct shmring_view *view = calloc(1, sizeof *view);
-    int error = view ? shmring_map_table(queue, id) : -ENOMEM;
-    if (!error)
-        error = shmring_segment_map(queue->fd, shmring_blocks_offset(queue, id), shmring_chunk_span(id), &view->blocks);
-    if (error)
-        free(view);
-    else
-        mappings->view = view;
-    return error;
-}
-
-static void unmap_view(struct shmring_view *view, uint64_t id)
-{
-    if (view)
-        shmring_segment_unmap(view->blocks, shmring_chunk_span(id));
-    free(view);
-}
-
-void shmring_unmap_views(struct shmring_queue *queue)
-{
-    for (unsigned size_class = 0; size_class < SHMRING_CLASSES; size_class++)
-        for (unsigned chunk = 0; chunk < SHMRING_CHUNKS; chunk++)
-            unmap_view(queue->mappings[size_class][chunk].view, shmring_block_id(size_class, chunk, 0));
-}
-
-int shmring_lease_open(struct shmring_queue *queue, struct shmring_lease *lease, uint64_t id)
-{
-    int error = shmring_map_view(queue, id);
+    int error = shmring_map_view(segment, id);
     if (error)
         return error;
-    struct shmring_view *view = shmring_mappings_of(queue, id)->view;
-    view->leases++;
-    *lease = (struct shmring_lease){
-        .data = view->blocks + shmring_offset_in_chunk(id),
-        .id = id,
-        .size = RELAXED(shmring_block(queue, id)->size),
-        .holder = queue->id,
-        .view = view,
-        .next = queue->leases,
-    };
-    if (queue->leases)
-        queue->leases->previous = lease;
-    queue->leases = lease;
+    *lease = (struct shmring_lease){shmring_view_open(segment, id), id, RELAXED(shmring_block(segment, id)->size),
+                                    shmring_lineage};
+    if (!lease->data)
+        return shmring_short_of(ENOMEM, "address space", lease->size);
+    segment->leases++;
+    segment->leased_bytes += lease->size;
     return 0;
 }
 
-void shmring_lease_surrender(struct shmring_queue *queue, struct shmring_lease *lease)
+bool shmring_lease_is_exclusive(struct shmring_segment *segment, const struct shmring_lease *lease)
 {
-    *(lease->previous ? &lease->previous->next : &queue->leases) = lease->next;
-    if (lease->next)
-        lease->next->previous = lease->previous;
-    lease->view->leases--;
+    return lease->opened_at.forks == shmring_lineage.forks && !shmring_view_is_private(segment, lease->id) &&
+           !(RELAXED(shmring_block(segment, lease->id)->flags) & SHMRING_BLOCK_PINNABLE);
+}
+
+void shmring_lease_detach(struct shmring_segment *segment, struct shmring_lease *lease)
+{
+    shmring_view_close(segment, lease->id);
+    segment->leases--;
+    segment->leased_bytes -= lease->size;
     lease->data = NULL;
 }
 
-/* Relaxed: a sweeper reads the flags after OWNER, or after the kernel told it of our death or unpinning. */
-static void flag_block(struct shmring_queue *queue, uint64_t id, uint32_t flag)
+/* Pins cannot be removed one by one, so they are made anew whenever half of them are no longer needed. */
+static void close_inherited(struct shmring_segment *segment, const struct shmring_lease *lease)
 {
-    atomic_fetch_or_explicit(&shmring_block(queue, id)->flags, flag, memory_order_relaxed);
+    segment->inherited_bytes -= lease->size;
+    if (!segment->inherited_bytes)
+        shmring_unmap_anchor(&segment->pins);
+    else if (segment->inherited_bytes <= segment->pinned_bytes / 2)
+        shmring_renew_pins(segment);
 }
 
-/* Each unpinning may split a lock, so among very many leases it waits until the last has ended. */
-static void unpin(struct shmring_queue *queue, uint64_t id)
+/* Our pin is still there, so nobody else uses the block. With the descriptor and the tables gone, the file is
+ * reached through its header's mapping. */
+static void release_pinned(struct shmring_segment *segment, uint64_t id)
 {
-    if (!--queue->forked_leases)
-        shmring_segment_unlock(queue->presence_fd, FIRST_PIN, FIRST_PIN);
-    else if (queue->forked_leases < 8 * FEW_LOCKS)
-        shmring_segment_unlock(queue->presence_fd, FIRST_PIN + id, 1);
-}
-
-void shmring_lease_close(struct shmring_queue *queue, struct shmring_lease *lease, bool for_good)
-{
-    char *data = lease->data;
-    shmring_lease_surrender(queue, lease);
-    if (lease->forked) {
-        if (lease->view->leases)
-            shmring_segment_drop_private_pages(data, shmring_capacity(lease->id));
-        else
-            unmap_view(lease->view, lease->id);
-        unpin(queue, lease->id);
-    }
-    if (lease->holder != queue->id)
+    uint64_t offset = shmring_block_offset(segment, id), size = offset + shmring_capacity(id);
+    char *file = shmring_map_again(segment->header, size);
+    if (!file)
         return;
-    if (for_good)
-        flag_block(queue, lease->id, SHMRING_BLOCK_ONE_OFF);
-    shmring_free(queue, lease->id);
-    if (lease->forked)
-        shmring_sweep_block(queue, lease->id); /* the children may be long gone */
-}
-
-static int compare_ids(const void *left, const void *right)
-{
-    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
-    return (a > b) - (a < b);
-}
-
-/* Pins runs of ids. Among very many, small gaps are pinned too: that can only delay a block's reuse. */
-static int pin_leases(struct shmring_queue *queue, int fd, size_t count)
-{
-    uint64_t *ids = malloc(count * sizeof *ids), *next = ids;
-    if (!ids)
-        return -ENOMEM;
-    for (struct shmring_lease *lease = queue->leases; lease; lease = lease->next)
-        *next++ = lease->id;
-    qsort(ids, count, sizeof *ids, compare_ids);
-    int error = 0;
-    for (size_t first = 0, at = 0; at < count && !error; at++)
-        if (at + 1 == count || ids[at + 1] - ids[at] > 1 + count / FEW_LOCKS) {
-            error = shmring_segment_lock(fd, FIRST_PIN + ids[first], ids[at] - ids[first] + 1);
-            first = at + 1;
-        }
-    free(ids);
-    return error;
-}
-
-static void make_private(struct shmring_queue *queue, struct shmring_lease *lease)
-{
-    struct shmring_mappings *mappings = shmring_mappings_of(queue, lease->id);
-    struct shmring_view *view = lease->view;
-    uint64_t offset = shmring_blocks_offset(queue, lease->id);
-    if (mappings->view == view) {
-        view->is_private = shmring_segment_make_private(queue->fd, offset, shmring_chunk_span(lease->id), view->blocks);
-        mappings->view = NULL;
+    struct shmring_block *block =
+        (struct shmring_block *)(file + shmring_table_offset(segment, id)) + shmring_slot_of(id);
+    if (!segment->header->is_overlaid) {
+        SET_RELAXED(block->committed, 0);
+        KILL_POINT("pinned_block_shrinking");
+        shmring_discard_mapped(file + offset, shmring_capacity(id));
+        SET_RELAXED(block->size, 0);
     }
-    if (!view->is_private) /* all of it was too much to ask for */
-        shmring_segment_make_private(queue->fd, offset + shmring_offset_in_chunk(lease->id),
-                                     shmring_round_to_pages(lease->size), lease->data);
+    /* UNPIN: a sweeper that sees the flag gone also sees that we have finished with the block. */
+    atomic_fetch_and_explicit(&block->flags, ~(uint32_t)SHMRING_BLOCK_PINNABLE, memory_order_release);
+    shmring_unmap(file, size);
 }
 
-int shmring_bequeath_leases(struct shmring_queue *queue)
+static void close_detached(struct shmring_segment *segment, const struct shmring_lease *lease, bool is_inherited)
 {
-    for (struct shmring_lease *lease = queue->leases; lease; lease = lease->next)
-        if (!lease->forked) {
-            make_private(queue, lease);
-            flag_block(queue, lease->id, SHMRING_BLOCK_FORKED);
-            lease->forked = true;
-            queue->forked_leases++;
-        }
-    KILL_POINT("forking");
-    int fd = shmring_segment_reopen(queue->fd);
-    if (fd < 0 || pin_leases(queue, fd, queue->forked_leases))
-        for (struct shmring_lease *lease = queue->leases; lease; lease = lease->next)
-            flag_block(queue, lease->id, SHMRING_BLOCK_RETIRED);
-    return fd < 0 ? -1 : fd;
+    if (!is_inherited && !shmring_has_descendants_since(lease->opened_at.forks))
+        release_pinned(segment, lease->id);
+    if (!segment->leases) {
+        shmring_unmap_anchor(&segment->pins);
+        shmring_lineage_release(&segment->retains_lineage);
+    }
 }
 
-uint64_t shmring_find_pin(struct shmring_queue *queue, uint64_t id)
+static void close_own(struct shmring_segment *segment, uint64_t id)
 {
-    uint64_t end = shmring_segment_find_lock(queue->fd, FIRST_PIN + id, 1);
-    return end ? end - FIRST_PIN : 0;
+    bool is_pinnable = RELAXED(shmring_block(segment, id)->flags) & SHMRING_BLOCK_PINNABLE;
+    shmring_free(segment, id);
+    if (is_pinnable)
+        shmring_sweep_block(segment, id); /* the children may be long gone */
+}
+
+void shmring_lease_close(struct shmring_segment *segment, struct shmring_lease *lease)
+{
+    bool is_inherited = lease->opened_at.generation != shmring_lineage.generation;
+    shmring_lease_detach(segment, lease);
+    if (segment->fd < 0)
+        close_detached(segment, lease, is_inherited);
+    else if (is_inherited)
+        close_inherited(segment, lease);
+    else
+        close_own(segment, lease->id);
 }

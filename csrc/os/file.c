@@ -5,15 +5,15 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
-#ifndef MADV_POPULATE_WRITE
-#define MADV_POPULATE_WRITE 23
-#endif
+#include "os/failure.h"
+#include "os/mapping.h"
 
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25
@@ -21,8 +21,9 @@
 
 #define SHM_FOLDER "/dev/shm"
 /* Older kernels undo a whole fallocate when a signal arrives, so a long one might never finish. */
-#define COMMIT_STEP (UINT64_C(2) << 20)
+#define ALLOCATION_STEP (UINT64_C(2) << 20)
 #define COLLAPSE_STEP (UINT64_C(64) << 20)
+#define ZEROS_SIZE (UINT64_C(256) << 10)
 
 struct path {
     char text[sizeof SHM_FOLDER + NAME_MAX + 2];
@@ -44,73 +45,126 @@ static struct path path_of_descriptor(int fd)
 
 static int or_errno(long result) { return result < 0 ? -errno : (int)result; }
 
-struct shmring_shortage *shmring_shortage(void)
+/* Sandboxes refuse a system call with any of these. */
+static bool is_refusal(int status)
 {
-    static _Thread_local struct shmring_shortage shortage;
-    return &shortage;
+    return status == -ENOSYS || status == -EPERM || status == -EACCES || status == -EOPNOTSUPP;
 }
 
-static int refused(int error, const char *resource, uint64_t bytes)
+static int create_in_folder(struct shmring_new_file *file)
 {
-    *shmring_shortage() = (struct shmring_shortage){resource, bytes};
-    return -error;
-}
-
-uint64_t shmring_round_to_pages(uint64_t bytes) { return shmring_round_up(bytes, (uint64_t)getpagesize()); }
-
-int shmring_segment_create(bool nameable)
-{
-    if (!nameable) {
-        int fd = or_errno(syscall(SYS_memfd_create, "queue", MFD_CLOEXEC));
-        if (fd != -ENOSYS && fd != -EPERM && fd != -EACCES)
-            return fd;
+    int fd = or_errno(open(SHM_FOLDER, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
+    if (fd == -EOPNOTSUPP || fd == -EISDIR) {
+        snprintf(file->temporary_path, sizeof file->temporary_path, SHM_FOLDER "/.new-queue-XXXXXX");
+        if ((fd = or_errno(mkostemp(file->temporary_path, O_CLOEXEC))) < 0)
+            file->temporary_path[0] = 0;
     }
-    /* What shm_open makes, but nameless until it is whole: a creator that dies leaves nothing. */
-    return or_errno(open(SHM_FOLDER, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
+    if (fd == -EACCES)
+        return shmring_fail(EACCES, "this user may not create files in " SHM_FOLDER);
+    return fd == -ENOENT ? shmring_fail(ENOENT, "named queues need " SHM_FOLDER ", which is missing") : fd;
 }
 
-int shmring_segment_link(int fd, const char *name)
+int shmring_file_create(struct shmring_new_file *file, bool will_have_name)
 {
-    struct path from = path_of_descriptor(fd), to = path_of_name(name);
-    return or_errno(linkat(AT_FDCWD, from.text, AT_FDCWD, to.text, AT_SYMLINK_FOLLOW));
+    *file = (struct shmring_new_file){.fd = -ENOSYS};
+    if (!will_have_name)
+        file->fd = or_errno(syscall(SYS_memfd_create, "queue", MFD_CLOEXEC));
+    if (is_refusal(file->fd))
+        file->fd = create_in_folder(file);
+    if (!will_have_name)
+        shmring_file_drop_temporary_name(file);
+    return file->fd < 0 ? file->fd : 0;
 }
 
-int shmring_segment_open(const char *name)
+int shmring_file_link(const struct shmring_new_file *file, const char *name)
+{
+    struct path nameless = path_of_descriptor(file->fd), to = path_of_name(name);
+    const char *from = file->temporary_path[0] ? file->temporary_path : nameless.text;
+    return or_errno(linkat(AT_FDCWD, from, AT_FDCWD, to.text, AT_SYMLINK_FOLLOW));
+}
+
+void shmring_file_drop_temporary_name(struct shmring_new_file *file)
+{
+    if (file->temporary_path[0])
+        unlink(file->temporary_path);
+    file->temporary_path[0] = 0;
+}
+
+int shmring_file_open(const char *name)
 {
     struct path path = path_of_name(name);
     int fd = or_errno(open(path.text, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
     struct stat status;
+    if (fd == -ENOENT)
+        return shmring_fail(ENOENT, access(SHM_FOLDER, F_OK) ? "named queues need " SHM_FOLDER ", which is missing"
+                                                             : "there is no queue of this name");
+    if (fd == -EACCES)
+        return shmring_fail(EACCES, "the shared memory belongs to another user");
     if (fd < 0 || (fstat(fd, &status) == 0 && status.st_uid == geteuid() && !(status.st_mode & 022)))
         return fd;
     close(fd);
-    return -EPERM;
+    return shmring_fail(EPERM, "another user owns this shared memory or can write it, and messages can run code");
 }
 
-int shmring_segment_unlink(const char *name, uint64_t inode)
+int shmring_file_unlink(const char *name, uint64_t inode)
 {
     struct path path = path_of_name(name);
     struct stat named;
-    return stat(path.text, &named) == 0 && named.st_ino != inode ? -ENOENT : or_errno(unlink(path.text));
+    int error = stat(path.text, &named) == 0 && named.st_ino != inode ? -ENOENT : or_errno(unlink(path.text));
+    if (error == -EPERM || error == -EACCES)
+        return shmring_fail(-error, "the shared memory belongs to another user");
+    return error == -ENOENT ? shmring_fail(ENOENT, "there is no queue of this name") : error;
 }
 
-int shmring_segment_reopen(int fd)
+int shmring_file_reopen(int fd)
 {
     struct path path = path_of_descriptor(fd);
-    return or_errno(open(path.text, O_RDONLY | O_CLOEXEC));
+    int result = or_errno(open(path.text, O_RDONLY | O_CLOEXEC));
+    if (result == -ENOENT && fcntl(fd, F_GETFD) < 0)
+        return shmring_fail(EBADF, "something else has closed the queue's file descriptor");
+    if (result == -ENOENT)
+        return shmring_fail(ENOENT, "queues need /proc to be mounted, and /proc/self/fd is missing");
+    return result == -EACCES ? shmring_fail(EACCES, "the shared memory belongs to another user") : result;
 }
 
-struct shmring_file_status shmring_segment_status(int fd)
+void shmring_file_close_on_exec(int fd) { fcntl(fd, F_SETFD, FD_CLOEXEC); }
+
+void shmring_file_close(int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}
+
+struct shmring_file_status shmring_file_status(int fd)
 {
     struct stat status = {0};
     fstat(fd, &status);
     return (struct shmring_file_status){status.st_ino, (uint64_t)status.st_size, (uint64_t)status.st_blocks * 512};
 }
 
+size_t shmring_file_read(int fd, void *data, size_t size)
+{
+    ssize_t result = pread(fd, data, size, 0);
+    return result < 0 ? 0 : (size_t)result;
+}
+
+int shmring_file_write(int fd, uint64_t offset, const void *data, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t written = pwrite(fd, (const char *)data + done, size - done, (off_t)(offset + done));
+        if (written < 0 && errno != EINTR)
+            return -errno;
+        done += written < 0 ? 0 : (size_t)written;
+    }
+    return 0;
+}
+
 /* The kernel would answer such a request with the OOM killer, not with an error. */
 static bool exceeds_all_memory(uint64_t size)
 {
     struct sysinfo machine;
-    return size > COMMIT_STEP && sysinfo(&machine) == 0 &&
+    return size > ALLOCATION_STEP && sysinfo(&machine) == 0 &&
            size / machine.mem_unit > machine.totalram + machine.totalswap;
 }
 
@@ -120,9 +174,9 @@ static void try_huge_pages(int fd, uint64_t offset, uint64_t size)
 {
     uint64_t first = shmring_round_up(offset, SHMRING_HUGE_PAGE), end = (offset + size) & -SHMRING_HUGE_PAGE;
     char *address = NULL;
-    if (first >= end || shmring_segment_map(fd, first, end - first, &address))
+    if (first >= end || shmring_map(fd, first, end - first, &address))
         return;
-    /* In steps, because the call cannot be interrupted. */
+    /* The call cannot be interrupted, so it is made in steps. */
     for (uint64_t step = first, stop; step < end; step = stop) {
         stop = end - step < COLLAPSE_STEP ? end : step + COLLAPSE_STEP;
         for (uint64_t at = step; at < stop && fallocate(fd, 0, (off_t)(at + SHMRING_HUGE_PAGE - 1), 1) == 0;)
@@ -130,96 +184,48 @@ static void try_huge_pages(int fd, uint64_t offset, uint64_t size)
         if (madvise(address + (step - first), stop - step, MADV_COLLAPSE))
             break;
     }
-    munmap(address, end - first);
+    shmring_unmap(address, end - first);
 }
 
-int shmring_segment_commit(int fd, uint64_t offset, uint64_t size)
+static int write_zeros(int fd, uint64_t offset, uint64_t size)
+{
+    static char zeros[ZEROS_SIZE];
+    int error = 0;
+    for (uint64_t done = 0; done < size && !error; done += ZEROS_SIZE)
+        error = shmring_file_write(fd, offset + done, zeros, size - done < ZEROS_SIZE ? size - done : ZEROS_SIZE);
+    return error;
+}
+
+static int allocate_step(int fd, uint64_t offset, uint64_t size)
+{
+    int error;
+    do
+        error = or_errno(fallocate(fd, 0, (off_t)offset, (off_t)size));
+    while (error == -EINTR);
+    return is_refusal(error) ? write_zeros(fd, offset, size) : error;
+}
+
+int shmring_file_allocate(int fd, uint64_t offset, uint64_t size)
 {
     if (exceeds_all_memory(size))
-        return refused(ENOMEM, "shared memory", size);
+        return shmring_short_of(ENOMEM, "shared memory", size);
     try_huge_pages(fd, offset, size);
-    for (uint64_t done = 0; done < size;) {
-        uint64_t step = size - done < COMMIT_STEP ? size - done : COMMIT_STEP;
-        if (fallocate(fd, 0, (off_t)(offset + done), (off_t)step) == 0) {
-            done += step;
-        } else if (errno != EINTR) {
-            int error = errno;
-            shmring_segment_discard(fd, offset, size);
-            return refused(error, error == ENOSPC ? "space in " SHM_FOLDER : "shared memory", size);
+    for (uint64_t done = 0; done < size; done += ALLOCATION_STEP) {
+        int error = allocate_step(fd, offset + done, size - done < ALLOCATION_STEP ? size - done : ALLOCATION_STEP);
+        if (error) {
+            shmring_file_discard(fd, offset, size);
+            return shmring_short_of(-error, error == -ENOSPC ? "space in " SHM_FOLDER : "shared memory", size);
         }
     }
     return 0;
 }
 
-void shmring_segment_discard(int fd, uint64_t offset, uint64_t size)
+bool shmring_file_discard(int fd, uint64_t offset, uint64_t size)
 {
-    if (size)
-        (void)!fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size);
-}
-
-int shmring_segment_map(int fd, uint64_t offset, uint64_t size, char **address)
-{
-    /* A huge page is only mapped whole at an aligned address, so start from a larger stretch. */
-    uint64_t slack = size >= SHMRING_HUGE_PAGE && offset % SHMRING_HUGE_PAGE == 0 ? SHMRING_HUGE_PAGE : 0;
-    char *stretch = mmap(NULL, size + slack, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)offset);
-    if (stretch == MAP_FAILED)
-        return refused(errno, "address space", size);
-    char *mapped = stretch;
-    if (slack) {
-        mapped += -(uintptr_t)stretch % slack;
-        if (mmap(mapped, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, (off_t)offset) == MAP_FAILED) {
-            munmap(stretch, size + slack);
-            return refused(ENOMEM, "address space", size);
-        }
-        munmap(stretch, (size_t)(mapped - stretch));
-        munmap(mapped + size, slack - (size_t)(mapped - stretch));
-    }
-    /* A core dump would read, and so fill, every hole. */
-    madvise(mapped, size, MADV_DONTDUMP);
-    *address = mapped;
-    return 0;
-}
-
-void shmring_segment_unmap(void *address, uint64_t size)
-{
-    if (address)
-        munmap(address, size);
-}
-
-void shmring_segment_prefault(void *address, uint64_t size) { madvise(address, size, MADV_POPULATE_WRITE); }
-
-bool shmring_segment_make_private(int fd, uint64_t offset, uint64_t size, void *address)
-{
-    int flags = MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE;
-    bool done = mmap(address, size, PROT_READ | PROT_WRITE, flags, fd, (off_t)offset) != MAP_FAILED;
-    if (!done) /* older kernels have dropped the shared mapping by now */
-        mmap(address, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, (off_t)offset);
-    madvise(address, size, MADV_DONTDUMP);
-    return done;
-}
-
-void shmring_segment_drop_private_pages(void *address, uint64_t size) { madvise(address, size, MADV_DONTNEED); }
-
-static struct flock byte_range(short type, uint64_t first, uint64_t count)
-{
-    return (struct flock){.l_type = type, .l_whence = SEEK_SET, .l_start = (off_t)first, .l_len = (off_t)count};
-}
-
-int shmring_segment_lock(int fd, uint64_t first, uint64_t count)
-{
-    struct flock range = byte_range(F_RDLCK, first, count);
-    return or_errno(fcntl(fd, F_OFD_SETLK, &range));
-}
-
-void shmring_segment_unlock(int fd, uint64_t first, uint64_t count)
-{
-    struct flock range = byte_range(F_UNLCK, first, count);
-    fcntl(fd, F_OFD_SETLK, &range);
-}
-
-uint64_t shmring_segment_find_lock(int fd, uint64_t first, uint64_t count)
-{
-    struct flock range = byte_range(F_WRLCK, first, count);
-    fcntl(fd, F_OFD_GETLK, &range);
-    return range.l_type == F_UNLCK ? 0 : (uint64_t)(range.l_start + range.l_len);
+    if (!size || fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size) == 0)
+        return true;
+    char *address = NULL;
+    bool is_done = !shmring_map(fd, offset, size, &address) && shmring_discard_mapped(address, size);
+    shmring_unmap(address, size);
+    return is_done;
 }

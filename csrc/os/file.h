@@ -1,59 +1,47 @@
-/* The shared file: its name, pages, mappings and byte locks. With sync.c, all that is particular to Linux.
- * Failures are negative errno values. Every descriptor is close-on-exec. */
-#ifndef SHMRING_SEGMENT_H
-#define SHMRING_SEGMENT_H
+/* A sparse file in shared memory: its name and its pages. Every descriptor is close-on-exec. */
+#ifndef SHMRING_FILE_H
+#define SHMRING_FILE_H
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-/* What this thread was last refused, for the error message. */
-struct shmring_shortage {
-    const char *resource;
-    uint64_t bytes;
+/* An empty file that has no name yet, so that a creator that dies leaves nothing. */
+struct shmring_new_file {
+    int fd;
+    char temporary_path[64]; /* empty, unless the system cannot make nameless files */
 };
-struct shmring_shortage *shmring_shortage(void);
 
-#define SHMRING_HUGE_PAGE (UINT64_C(2) << 20)
+int shmring_file_create(struct shmring_new_file *file, bool will_have_name);
+int shmring_file_link(const struct shmring_new_file *file, const char *name);
+/* Call it after the file has been given its name, or has failed to get one. */
+void shmring_file_drop_temporary_name(struct shmring_new_file *file);
 
-static inline uint64_t shmring_round_up(uint64_t bytes, uint64_t power_of_two)
-{
-    return (bytes + power_of_two - 1) & -power_of_two;
-}
-
-uint64_t shmring_round_to_pages(uint64_t bytes);
-
-/* An empty file with no name. A nameable one lives in /dev/shm. */
-int shmring_segment_create(bool nameable);
-int shmring_segment_link(int fd, const char *name);
-/* -EPERM if another user owns the file or can write it. */
-int shmring_segment_open(const char *name);
-/* -ENOENT also if a newer file has taken the name. */
-int shmring_segment_unlink(const char *name, uint64_t inode);
-/* A new open file description, whose locks are its own. */
-int shmring_segment_reopen(int fd);
+/* Returns -EPERM if another user owns the file or can write it. */
+int shmring_file_open(const char *name);
+/* Returns -ENOENT also if a newer file has taken the name. */
+int shmring_file_unlink(const char *name, uint64_t inode);
+/* Returns a new open file description, whose locks are its own. */
+int shmring_file_reopen(int fd);
+/* For a descriptor that came through exec. */
+void shmring_file_close_on_exec(int fd);
+/* Sets it to -1, which it may already be. */
+void shmring_file_close(int *fd);
 
 struct shmring_file_status {
-    uint64_t inode, length, committed;
+    uint64_t inode, length;
+    uint64_t committed; /* gVisor counts holes too */
 };
-/* All zeros if it fails. */
-struct shmring_file_status shmring_segment_status(int fd);
+/* Returns all zeros if it fails. */
+struct shmring_file_status shmring_file_status(int fd);
 
-int shmring_segment_commit(int fd, uint64_t offset, uint64_t size);
-void shmring_segment_discard(int fd, uint64_t offset, uint64_t size);
+/* Returns the number of bytes read from the file's start. */
+size_t shmring_file_read(int fd, void *data, size_t size);
+int shmring_file_write(int fd, uint64_t offset, const void *data, size_t size);
 
-int shmring_segment_map(int fd, uint64_t offset, uint64_t size, char **address);
-void shmring_segment_unmap(void *address, uint64_t size);
-/* Takes a range's page faults in one call. */
-void shmring_segment_prefault(void *address, uint64_t size);
-/* Turns a mapping copy-on-write, in place. A limit on private memory may refuse it. */
-bool shmring_segment_make_private(int fd, uint64_t offset, uint64_t size, void *address);
-void shmring_segment_drop_private_pages(void *address, uint64_t size);
-
-/* Shared locks on byte numbers. They last until the description's last descriptor closes. */
-int shmring_segment_lock(int fd, uint64_t first, uint64_t count);
-void shmring_segment_unlock(int fd, uint64_t first, uint64_t count);
-/* Where another description's lock on any of them ends, or 0 if there is none. If in doubt, there is one. */
-uint64_t shmring_segment_find_lock(int fd, uint64_t first, uint64_t count);
+/* Makes a range safe to touch through a mapping. Its old contents may be lost. */
+int shmring_file_allocate(int fd, uint64_t offset, uint64_t size);
+/* Gives a range's pages back to the system. Returns false where holes cannot be punched. */
+bool shmring_file_discard(int fd, uint64_t offset, uint64_t size);
 
 #endif

@@ -1,161 +1,189 @@
 #include "queue/wait.h"
 
-#include "os/kill_point.h"
+#include <errno.h>
+#include <math.h>
+
+#include "memory/reclaim.h"
+#include "queue/end.h"
+#include "queue/pace.h"
 #include "queue/ring.h"
-#include "os/event.h"
+#include "queue/tasks.h"
 
-/* Covers a waker that was killed, and a signal that came just before the sleep. */
-#define LONGEST_SLEEP (100 * SHMRING_MILLISECOND)
-/* Shorter: a dead holder wakes nobody, and its waiters may be keeping the other end asleep. */
-#define LONGEST_LOCK_SLEEP (25 * SHMRING_MILLISECOND)
-#define SHORT_SPIN (2 * SHMRING_MICROSECOND)
-#define LONG_SPIN (60 * SHMRING_MICROSECOND) /* about what sleeping and being woken costs */
-#define LONGEST_SPIN (2 * SHMRING_MILLISECOND)
+/* Sleepers wake by themselves, which covers a killed waker, a killed sleeper that had been woken, and a signal
+ * that came just before the sleep. The more there are, the less often each one does. */
+#define SLEEP_PER_SLEEPER (100 * SHMRING_MILLISECOND)
+#define LONGEST_SLEEP SHMRING_SECOND
 #define LOOKS_PER_CLOCK_READING 8
-#define LONGEST_PATIENCE (4 * SHMRING_MICROSECOND)
-#define PATIENCE_PER_SLOT 16 /* nanoseconds: well under the time in which a small queue fills */
+#define SPIN_BEFORE_YIELDING (60 * SHMRING_MICROSECOND)
+#define LONGEST_TIMEOUT 1e9 /* seconds; a longer one counts as none */
 
-struct wait {
-    struct shmring_queue *queue;
-    enum shmring_goal goal;
-    uint64_t count;
-    struct shmring_end *ours, *theirs;
-};
-
-/* How many times over the goal is met. */
-static uint64_t progress(const struct wait *wait)
+static struct shmring_end *own_end(struct shmring_queue *queue, const struct shmring_waiter *waiter)
 {
-    struct shmring_queue *queue = wait->queue;
-    switch (wait->goal) {
-    case SHMRING_ROOM:
-        if (!queue->identity.maxsize || shmring_is_closed(&queue->header->tail))
-            return 1;
-        return (queue->identity.maxsize - shmring_depth(queue)) / wait->count;
-    case SHMRING_MESSAGE:
-        return shmring_depth(queue) + shmring_is_closed(&queue->header->tail);
-    case SHMRING_ALL_DONE:
-        return shmring_is_finished(queue);
-    default:
-        return !RELAXED(wait->ours->lock); /* a hint: the caller goes on to LOCK */
-    }
+    return waiter->slots ? &queue->header->tail : &queue->header->head;
 }
 
-/* Looks from `first_look` until `end`; `*now` is the latest reading of the clock. */
-static uint64_t spin(const struct wait *wait, int64_t *now, int64_t first_look, int64_t end)
+static struct shmring_end *other_end(struct shmring_queue *queue, const struct shmring_waiter *waiter)
+{
+    return waiter->slots ? &queue->header->head : &queue->header->tail;
+}
+
+/* Counts the messages, or the free slots. A closed queue has plenty, so that every call goes on to its error. */
+static uint64_t available(struct shmring_queue *queue, const struct shmring_waiter *waiter)
+{
+    uint64_t depth = shmring_depth(queue), maxsize = queue->settings.maxsize;
+    if (shmring_is_closed(&queue->header->tail) || (waiter->slots && !maxsize))
+        return UINT64_MAX;
+    return !waiter->slots ? depth : depth < maxsize ? maxsize - depth : 0;
+}
+
+/* Returns how many times over the call could go ahead. */
+static uint64_t progress(struct shmring_queue *queue, const struct shmring_waiter *waiter)
+{
+    uint64_t count = available(queue, waiter);
+    if (!waiter->slots || !count || count == UINT64_MAX)
+        return count;
+    return shmring_turn_must_yield(queue, &waiter->turn) ? 0 : count / waiter->slots;
+}
+
+/* Looks from `first_look` until `end`. `*now` is the latest reading of the clock. */
+static uint64_t spin(struct shmring_queue *queue, const struct shmring_waiter *waiter, int64_t *now, int64_t first_look,
+                     int64_t end)
 {
     for (int64_t start = *now;; *now = shmring_now()) {
         for (int look = 0; look < LOOKS_PER_CLOCK_READING; look++) {
-            uint64_t seen = *now >= first_look ? progress(wait) : 0;
+            uint64_t seen = *now >= first_look ? progress(queue, waiter) : 0;
             if (seen)
                 return seen;
             shmring_pause();
         }
         if (*now >= end)
             return 0;
-        if (*now - start > LONG_SPIN)
+        if (*now - start > SPIN_BEFORE_YIELDING)
             shmring_yield();
     }
 }
 
-static uint64_t sleep_on(const struct wait *wait, shmring_event *event, int64_t deadline, int64_t longest)
+static int64_t sleep_length(struct shmring_event *event)
 {
-    int64_t left = deadline - shmring_now();
-    if (left > 0) {
-        uint32_t ticket = shmring_event_arm(event);
-        if (!progress(wait))
-            shmring_event_sleep(event, ticket, left < longest ? left : longest);
-    }
-    return progress(wait);
+    return shmring_shorter(RELAXED(event->sleepers) * SLEEP_PER_SLEEPER, LONGEST_SLEEP);
 }
 
-/* Nothing needs repair: the holder either committed or did not. Relaxed: the kernel saw it die after its
- * last store, and the next holder's LOCK acquire still follows the last release. */
-static void open_if_holder_is_dead(const struct wait *wait)
+/* A put that cannot use a single free slot must not swallow the one wake-up for it, so it sleeps apart. */
+static uint64_t sleep_for_other_end(struct shmring_queue *queue, const struct shmring_waiter *waiter, int64_t longest)
 {
-    uint32_t holder = RELAXED(wait->ours->lock);
-    if (!holder || shmring_is_alive(wait->queue, holder))
-        return;
-    KILL_POINT("holder_found_dead");
-    atomic_compare_exchange_strong_explicit(&wait->ours->lock, &holder, 0, memory_order_relaxed, memory_order_relaxed);
-    KILL_POINT("lock_opened");
-    shmring_wake_fence(); /* WAKE, the waker's half */
-    shmring_event_wake(&wait->ours->unlocked);
-}
-
-static bool wait_for_lock(const struct wait *wait, int64_t deadline)
-{
-    int64_t now = shmring_now();
-    if (spin(wait, &now, now, now + SHORT_SPIN))
-        return true;
-    open_if_holder_is_dead(wait);
-    return sleep_on(wait, &wait->ours->unlocked, deadline, LONGEST_LOCK_SLEEP);
-}
-
-/* Each look at the other end's counter costs that end a cache miss. So while messages come in runs, the
- * first look is put off; a lone message, as in a request and its reply, ends that. */
-static int64_t patience_after(const struct wait *wait, uint64_t seen)
-{
-    uint64_t maxsize = wait->queue->identity.maxsize;
-    if (seen < 2)
-        return 0;
-    return maxsize && maxsize < LONGEST_PATIENCE / PATIENCE_PER_SLOT ? (int64_t)maxsize * PATIENCE_PER_SLOT
-                                                                     : LONGEST_PATIENCE;
-}
-
-/* A sleeper is often woken on its waker's core, where the two then take turns. So an end that is busy most
- * of the time may spin for as long as it has just worked; but only if that would have been enough last time. */
-static int64_t spin_length(struct shmring_pace *pace, int64_t now)
-{
-    int64_t worked = now - RELAXED(pace->last_return);
-    int64_t length = worked < LONG_SPIN ? LONG_SPIN : worked < LONGEST_SPIN ? worked : LONGEST_SPIN;
-    return RELAXED(pace->last_wait) < 2 * length ? length : SHORT_SPIN;
-}
-
-static bool wait_for_other_end(const struct wait *wait, struct shmring_pace *pace, int64_t deadline)
-{
-    int64_t start = shmring_now(), now = start;
-    int cpu = shmring_current_cpu();
-    if (RELAXED(wait->ours->cpu) != cpu)
-        SET_RELAXED(wait->ours->cpu, cpu);
-    uint64_t seen;
-    if (RELAXED(wait->theirs->cpu) == cpu) {
-        shmring_yield(); /* it cannot run while we spin */
-        seen = progress(wait);
-        now = shmring_now();
-    } else {
-        int64_t first_look = start + RELAXED(pace->patience), end = first_look + spin_length(pace, start);
-        seen = spin(wait, &now, first_look, end < deadline ? end : deadline);
-    }
-    if (!seen) {
-        seen = sleep_on(wait, &wait->theirs->moved, deadline, LONGEST_SLEEP);
-        now = shmring_now();
-    }
-    SET_RELAXED(pace->last_wait, now - start);
-    SET_RELAXED(pace->last_return, now);
-    SET_RELAXED(pace->patience, patience_after(wait, seen));
+    struct shmring_end *end = other_end(queue, waiter);
+    bool is_apart = waiter->slots > 1 || (waiter->slots && shmring_turn_must_yield(queue, &waiter->turn));
+    struct shmring_event *event = is_apart ? &end->moved_for_all : &end->moved;
+    uint32_t ticket = shmring_event_enter(event);
+    /* If it must stand back and has not yet started the clock for that, it returns to do so. */
+    if (!progress(queue, waiter) && (is_apart || !available(queue, waiter)))
+        shmring_event_sleep(event, ticket, shmring_shorter(longest, sleep_length(event)));
+    shmring_event_leave(event);
+    uint64_t seen = progress(queue, waiter);
+    if (!is_apart && available(queue, waiter) > (seen && !waiter->is_watching))
+        shmring_event_wake_one(event);
     return seen;
 }
 
-bool shmring_wait(struct shmring_queue *queue, enum shmring_goal goal, uint64_t count, int64_t deadline)
+static bool wait_for_other_end(struct shmring_queue *queue, const struct shmring_waiter *waiter, int64_t deadline)
 {
-    struct shmring_header *header = queue->header;
-    bool putting = goal == SHMRING_ROOM || goal == SHMRING_TAIL_LOCK;
-    struct wait wait = {queue, goal, count, putting ? &header->tail : &header->head,
-                        putting ? &header->head : &header->tail};
-    if (goal == SHMRING_ALL_DONE)
-        return sleep_on(&wait, &header->all_done, deadline, LONGEST_SLEEP);
-    if (goal == SHMRING_TAIL_LOCK || goal == SHMRING_HEAD_LOCK)
-        return wait_for_lock(&wait, deadline);
-    return wait_for_other_end(&wait, putting ? &queue->put_pace : &queue->get_pace, deadline);
+    struct shmring_end *ours = own_end(queue, waiter);
+    struct shmring_pace *pace = waiter->slots ? &queue->put_pace : &queue->get_pace;
+    int64_t start = shmring_now(), now = start, spun = 0;
+    int cpu = shmring_current_cpu();
+    if (RELAXED(ours->cpu) != cpu)
+        SET_RELAXED(ours->cpu, cpu);
+    uint64_t seen = 0;
+    if (waiter->was_fruitless) {
+        /* It has spun already. */
+    } else if (RELAXED(other_end(queue, waiter)->cpu) == cpu) {
+        shmring_yield(); /* the other end cannot run while we spin */
+        seen = progress(queue, waiter);
+        now = shmring_now();
+    } else {
+        int64_t first_look = start + RELAXED(pace->first_poll_delay);
+        int64_t length = shmring_pace_begin(pace, start, shmring_read_cursor(ours).bytes, !waiter->slots);
+        seen = spin(queue, waiter, &now, first_look, shmring_shorter(first_look + length, deadline));
+        spun = now - start;
+    }
+    if (!seen && now < deadline) {
+        seen = sleep_for_other_end(queue, waiter, deadline - now);
+        now = shmring_now();
+    }
+    shmring_pace_end(pace, start, spun, now, seen, queue->settings.maxsize);
+    return seen;
 }
 
-void shmring_count_wait(struct shmring_queue *queue, enum shmring_goal goal)
+static bool wait_for_room(struct shmring_queue *queue, struct shmring_waiter *waiter)
 {
-    ADD_RELAXED((goal == SHMRING_ROOM ? &queue->header->tail : &queue->header->head)->waits, 1);
+    int64_t until = shmring_turn_update(queue, &waiter->turn, waiter->slots, available(queue, waiter));
+    if (wait_for_other_end(queue, waiter, shmring_shorter(until, waiter->deadline)))
+        return true;
+    /* A put raises Full only if the queue is full, whoever's turn it is. */
+    return shmring_now() >= waiter->deadline && available(queue, waiter) >= waiter->slots;
 }
 
-void shmring_interrupt(struct shmring_queue *queue)
+static void start_clock(struct shmring_waiter *waiter)
 {
-    shmring_event_wake(&queue->header->tail.moved);
-    shmring_event_wake(&queue->header->head.moved);
+    waiter->has_waited = true;
+    waiter->is_locked_out = waiter->is_counted = waiter->was_fruitless = false;
+    waiter->deadline = waiter->timeout < LONGEST_TIMEOUT ? shmring_now() + (int64_t)(waiter->timeout * 1e9) : INT64_MAX;
+    waiter->lock_deadline = 0;
+    waiter->turn = (struct shmring_turn){0};
+}
+
+bool shmring_may_wait(struct shmring_queue *queue, struct shmring_waiter *waiter, int status)
+{
+    if (!waiter->has_waited)
+        start_clock(waiter);
+    waiter->is_locked_out = status == -EBUSY;
+    if (waiter->is_locked_out && !waiter->lock_deadline) {
+        int64_t grace = waiter->has_no_grace ? 0 : SHMRING_LOCK_GRACE;
+        waiter->lock_deadline = shmring_longer(waiter->deadline, shmring_now() + grace);
+    } else if (!waiter->is_locked_out && !waiter->is_counted) {
+        waiter->is_counted = true;
+        ADD_RELAXED(own_end(queue, waiter)->waits, 1);
+    }
+    int64_t deadline = waiter->is_locked_out ? waiter->lock_deadline : waiter->deadline;
+    return deadline == INT64_MAX || shmring_now() < deadline;
+}
+
+bool shmring_wait(struct shmring_queue *queue, struct shmring_waiter *waiter)
+{
+    bool is_ready;
+    if (waiter->is_locked_out) {
+        is_ready = shmring_wait_for_lock(queue, own_end(queue, waiter), waiter->lock_deadline);
+    } else if (shmring_trim_is_due(&queue->segment) && !available(queue, waiter)) {
+        shmring_trim(&queue->segment);
+        is_ready = progress(queue, waiter);
+    } else {
+        is_ready = waiter->slots ? wait_for_room(queue, waiter) : wait_for_other_end(queue, waiter, waiter->deadline);
+    }
+    waiter->was_fruitless = !is_ready;
+    return is_ready;
+}
+
+void shmring_stop_waiting(struct shmring_queue *queue, struct shmring_waiter *waiter, bool has_failed)
+{
+    shmring_turn_end(queue, &waiter->turn);
+    if (has_failed && waiter->timeout > 0 && available(queue, waiter))
+        shmring_event_wake_one(&other_end(queue, waiter)->moved);
+}
+
+bool shmring_watch(struct shmring_queue *queue, uint64_t slots)
+{
+    struct shmring_waiter waiter;
+    shmring_waiter_init(&waiter, INFINITY, slots);
+    start_clock(&waiter);
+    waiter.is_watching = true;
+    return shmring_wait(queue, &waiter) && shmring_wait_for_lock(queue, own_end(queue, &waiter), INT64_MAX);
+}
+
+void shmring_wait_until_finished(struct shmring_queue *queue)
+{
+    struct shmring_event *event = &queue->header->all_done;
+    uint32_t ticket = shmring_event_enter(event);
+    if (!shmring_is_finished(queue))
+        shmring_event_sleep(event, ticket, sleep_length(event));
+    shmring_event_leave(event);
 }

@@ -4,8 +4,9 @@ from importlib import import_module as _import_module
 from queue import Empty, Full
 from typing import TYPE_CHECKING
 
-from .channels.errors import RowSizeWarning, ShutDown
-from .channels.queue import JoinableQueue, Queue
+from .channels import JoinableQueue, Queue, RowSizeWarning, ShutDown
+
+__version__ = "0.2.0.dev0"
 
 __all__ = [
     "DataLoader",

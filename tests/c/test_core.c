@@ -1,12 +1,13 @@
 #include <pthread.h>
+#include <sys/mman.h>
 
-#include "memory/lease.h"
 #include "messages.h"
+#include "os/guarded_copy.h"
 
 #define KIB UINT64_C(1024)
 #define MIB (KIB * KIB)
 
-static void records_keep_their_order_across_pages(void)
+static void records_keep_their_order_across_ring_blocks(void)
 {
     struct shmring_queue *queue = new_queue(0);
     for (uint32_t number = 0; number < 3000; number++)
@@ -15,12 +16,12 @@ static void records_keep_their_order_across_pages(void)
     for (int64_t number = 0; number < 3000; number++)
         CHECK(get_message(queue) == number);
     CHECK(shmring_read_stats(queue).queued_bytes == 0 && shmring_read_stats(queue).leased_bytes == 0);
-    shmring_release_spare_memory(queue);
+    shmring_release_spare_memory(&queue->segment);
     CHECK(shmring_read_stats(queue).committed_bytes < MIB);
     shmring_close(queue);
 }
 
-static void steady_traffic_recycles_pages_and_blocks(void)
+static void steady_traffic_recycles_its_blocks(void)
 {
     struct shmring_queue *queue = new_queue(0);
     for (uint32_t number = 0; number < 2000; number++) {
@@ -54,16 +55,16 @@ static void blocks_are_aligned_apart_and_reused_lowest_first(void)
     struct shmring_queue *queue = new_queue(0);
     uint64_t ids[300], again;
     for (uint64_t at = 0; at < 300; at++) {
-        CHECK(shmring_claim_mapped(queue, 20000, 0, &ids[at]) == 1);
-        CHECK((uintptr_t)shmring_block_address(queue, ids[at]) % 4096 == 0);
-        fill(shmring_block_address(queue, ids[at]), 20000, at);
+        CHECK(shmring_claim_mapped(&queue->segment, 20000, 0, &ids[at]) == 1);
+        CHECK((uintptr_t)shmring_block_address(&queue->segment, ids[at]) % 4096 == 0);
+        fill(shmring_block_address(&queue->segment, ids[at]), 20000, at);
     }
     for (uint64_t at = 0; at < 300; at++)
-        check_filled(shmring_block_address(queue, ids[at]), 20000, at);
-    shmring_free(queue, ids[250]);
-    shmring_free(queue, ids[7]);
-    CHECK(shmring_claim(queue, 20000, 0, &again) == 0 && again == ids[7]);
-    CHECK(shmring_claim(queue, 20000, 0, &again) == 0 && again == ids[250]);
+        check_filled(shmring_block_address(&queue->segment, ids[at]), 20000, at);
+    shmring_free(&queue->segment, ids[250]);
+    shmring_free(&queue->segment, ids[7]);
+    CHECK(shmring_claim(&queue->segment, 20000, 0, &again) == 0 && again == ids[7]);
+    CHECK(shmring_claim(&queue->segment, 20000, 0, &again) == 0 && again == ids[250]);
     shmring_close(queue);
 }
 
@@ -71,12 +72,78 @@ static void a_block_commits_its_size_not_its_class(void)
 {
     struct shmring_queue *queue = new_queue(0);
     uint64_t id, before = shmring_read_stats(queue).committed_bytes;
-    CHECK(shmring_claim(queue, 9 * MIB, SHMRING_BLOCK_ONE_OFF, &id) == 1);
+    CHECK(shmring_claim(&queue->segment, 9 * MIB, SHMRING_BLOCK_ONE_OFF, &id) == 1);
     CHECK(shmring_read_stats(queue).committed_bytes - before < 9 * MIB + 128 * KIB);
-    shmring_free(queue, id);
+    shmring_free(&queue->segment, id);
     CHECK(shmring_read_stats(queue).committed_bytes - before < 128 * KIB);
-    CHECK(shmring_claim(queue, UINT64_C(1) << 50, 0, &id) == -ENOMEM);
+    CHECK(shmring_claim(&queue->segment, UINT64_C(1) << 50, 0, &id) == -ENOMEM);
     shmring_close(queue);
+}
+
+static void records_that_are_put_back_come_first(void)
+{
+    struct shmring_queue *queue = new_queue(0);
+    struct shmring_buffer taken[3] = {0};
+    uint64_t put = 0, next = 0;
+    srand(1);
+    for (int round = 0; round < 1500; round++) {
+        for (int more = rand() % 3; more || put < next + 3; more -= more > 0, put++)
+            put_message(queue, put, 8 + (uint32_t)rand() % 2000 * 8, put % 4 ? 0 : 20 * KIB);
+        int count = rand() % 4;
+        for (int at = 0; at < count; at++)
+            CHECK(take_message(queue, &taken[at]) == (int64_t)next + at);
+        while (count--)
+            put_back(queue, &taken[count]);
+        CHECK(shmring_depth(queue) == put - next && shmring_read_stats(queue).leased_bytes == 0);
+        for (int more = rand() % 4; more--;)
+            CHECK(get_message(queue) == (int64_t)next++);
+    }
+    while (next < put)
+        CHECK(get_message(queue) == (int64_t)next++);
+    shmring_release_spare_memory(&queue->segment);
+    CHECK(shmring_read_stats(queue).queued_bytes == 0 && shmring_read_stats(queue).committed_bytes < 256 * KIB);
+    shmring_close(queue);
+}
+
+static void overlaid_blocks_never_overlap_and_share_their_memory(void)
+{
+    enum { HELD = 60 };
+    struct shmring_queue *queue = new_queue(0);
+    struct shmring_segment *segment = &queue->segment;
+    uint64_t ids[HELD], sizes[HELD] = {0}, held = 0, peak = 0;
+    srand(2);
+    for (uint64_t round = 0; round < 1200; round++) {
+        uint64_t at = (uint64_t)rand() % HELD, most = (16 * KIB) << round / 100 % 7;
+        if (sizes[at]) {
+            check_filled(shmring_block_address(segment, ids[at]), sizes[at], at << 32);
+            shmring_free(segment, ids[at]);
+        }
+        held -= sizes[at];
+        held += sizes[at] = most - (uint64_t)rand() % (most / 16) * 8;
+        peak = held > peak ? held : peak;
+        CHECK(shmring_claim_mapped(segment, sizes[at], 0, &ids[at]) >= 0);
+        fill(shmring_block_address(segment, ids[at]), sizes[at], at << 32);
+    }
+    CHECK(shmring_read_stats(queue).committed_bytes < 2 * peak);
+    shmring_close(queue);
+}
+
+static void a_guarded_copy_reports_memory_that_has_gone(void)
+{
+    enum { SIZE = 1 << 16, RUNS = 1300 };
+    char *from = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    static uint64_t to[RUNS];
+    const char *runs[RUNS];
+    fill(from, SIZE, 0);
+    for (size_t at = 0; at < RUNS; at++)
+        runs[at] = from + at * 24;
+    CHECK(shmring_guarded_gather((char *)to, runs, RUNS, 8) == 0);
+    for (size_t at = 0; at < RUNS; at++)
+        CHECK(to[at] == 3 * at);
+#ifdef __x86_64__ /* qemu-user has no such system call */
+    CHECK(mprotect(from, SIZE, PROT_NONE) == 0 && shmring_guarded_gather((char *)to, runs, RUNS, 8) == -EFAULT);
+#endif
+    munmap(from, SIZE);
 }
 
 static void all_kinds_of_copy_are_exact_at_any_alignment(void)
@@ -103,7 +170,7 @@ static _Atomic int times_seen[THREADS * EACH];
 static void *produce(void *first)
 {
     for (uint32_t at = 0; at < EACH; at++)
-        put_message(shared, (uintptr_t)first + at, 8 + at % 50 * 64, at % 5 ? 0 : 8 * KIB + at % 7 * 4 * KIB);
+        put_message(shared, (uintptr_t)first + at, 8 + at % 50 * 64, at % 5 ? 0 : (8 * KIB) << at % 7);
     return NULL;
 }
 
@@ -116,7 +183,7 @@ static void *consume(void *unused)
         ADD_RELAXED(times_seen[number], 1);
         CHECK(shmring_finish_one(shared));
         if (number % 500 == 0)
-            shmring_release_spare_memory(shared);
+            shmring_release_spare_memory(&shared->segment);
     }
     return unused;
 }
@@ -135,19 +202,24 @@ static void many_threads_get_each_message_once(void)
     for (int at = 0; at < THREADS; at++)
         pthread_join(consumers[at], NULL);
     for (int at = 0; at < THREADS * EACH; at++)
-        CHECK(times_seen[at] == 1);
+        CHECK(atomic_exchange(&times_seen[at], 0) == 1);
     CHECK(shmring_is_finished(shared) && shmring_read_stats(shared).leased_bytes == 0);
     shmring_close(shared);
 }
 
 int main(void)
 {
-    records_keep_their_order_across_pages();
-    steady_traffic_recycles_pages_and_blocks();
+    records_keep_their_order_across_ring_blocks();
+    steady_traffic_recycles_its_blocks();
     a_batch_is_all_or_nothing();
     blocks_are_aligned_apart_and_reused_lowest_first();
     a_block_commits_its_size_not_its_class();
     all_kinds_of_copy_are_exact_at_any_alignment();
+    records_that_are_put_back_come_first();
+    a_guarded_copy_reports_memory_that_has_gone();
+    many_threads_get_each_message_once();
+    is_overlaid = true;
+    overlaid_blocks_never_overlap_and_share_their_memory();
     many_threads_get_each_message_once();
     puts("ok");
 }

@@ -14,7 +14,7 @@ from support import MIB, PATIENCE, process_state, python_command, run_script, ru
 
 import shmring
 
-TAIL_LOCK, HEAD_LOCK = 256, 768  # offsets in the header: see csrc/queue/layout.h
+NEXT_ID, TAIL_LOCK, HEAD_LOCK = 40, 5760, 6272  # offsets in the header: see the two layout.h in csrc
 
 
 @pytest.mark.parametrize("named", [False, True])
@@ -28,8 +28,8 @@ def test_chaos_tears_repeats_and_leaks_nothing(named, name):
 
 def hold_lock(queue, offset, ready):
     queue.stats()  # joins, taking the newest id
-    header = memoryview(mmap.mmap(queue._descriptor, 4096)).cast("I")
-    header[offset // 4] = header[14] - 1
+    header = memoryview(mmap.mmap(queue._descriptor, 8192)).cast("I")
+    header[offset // 4] = header[NEXT_ID // 4] - 1
     ready.put(None)
     os.kill(os.getpid(), signal.SIGSTOP)
 

@@ -1,49 +1,69 @@
 from collections.abc import Callable, Iterable
-from types import ModuleType
-from typing import Any, Generic, Protocol, TypeVar, type_check_only
+from typing import Any, Generic, Literal, Protocol, TypeVar, type_check_only
 
 from numpy.typing import DTypeLike, NDArray
 from typing_extensions import Self, disjoint_base
 
 _T = TypeVar("_T")
 
-FORMAT: int
-
 @type_check_only
 class EmptyFunction(Protocol):
-    def __call__(self, shape: int | Iterable[int], dtype: DTypeLike = ...) -> NDArray[Any]: ...
-
-def bind(
-    shut_down: type[Exception],
-    pickling_module: ModuleType,
-    tensor_to_fields: Callable[[Any], object],
-    tensor_from_array: Callable[[NDArray[Any], str | None], Any],
-    as_tensor: type,
-    on_oversize: Callable[[int, int], None],
-) -> None: ...
-def is_plain_array(array: NDArray[Any]) -> bool: ...
+    def __call__(
+        self, shape: int | Iterable[int], dtype: DTypeLike = ..., order: Literal["C", "F"] = "C"
+    ) -> NDArray[Any]: ...
 
 @disjoint_base
 class Endpoint(Generic[_T]):
-    def put(self, obj: _T, block: bool = True, timeout: float | None = None) -> None: ...
-    def put_nowait(self, obj: _T) -> None: ...
-    def put_many(self, items: Iterable[_T], block: bool = True, timeout: float | None = None) -> None: ...
+    def put(self, obj: _T, block: bool = True, timeout: float | None = None) -> None:
+        """Add a snapshot of `obj`, which is in the queue when this returns and outlives its sender.
+
+        If the queue is full, wait for room: up to `timeout` seconds, for ever if that is None, and not at
+        all unless `block`. Raises Full if none comes, ShutDown after `shutdown()`, and pickle's own error
+        for what cannot be sent. Nothing was sent if it raises."""
+    def put_nowait(self, obj: _T) -> None:
+        """The same as `put(obj, False)`."""
+    def put_many(self, items: Iterable[_T], block: bool = True, timeout: float | None = None) -> None:
+        """Add all the items, next to each other, or none of them. It waits and raises as `put` does."""
     def emplace(
         self, build: Callable[[EmptyFunction], _T], block: bool = True, timeout: float | None = None
-    ) -> None: ...
-    def get(self, block: bool = True, timeout: float | None = None) -> _T: ...
-    def get_nowait(self) -> _T: ...
-    def get_many(self, max_items: int, block: bool = True, timeout: float | None = None) -> list[_T]: ...
+    ) -> None:
+        """Add the message that `build(empty)` returns. It waits and raises as `put` does.
+
+        `empty(shape, dtype, order)` is `numpy.empty` in shared memory. Such an array is sent without a
+        copy, unless something still refers to it."""
+    def get(self, block: bool = True, timeout: float | None = None) -> _T:
+        """Remove and return the oldest message. Its arrays are writable, and yours to keep.
+
+        If the queue is empty, wait for a message: up to `timeout` seconds, for ever if that is None, and not
+        at all unless `block`. Raises Empty if none comes, and ShutDown once the queue is shut down and empty.
+        After a MemoryError the message is still queued."""
+    def get_nowait(self) -> _T:
+        """The same as `get(False)`."""
+    def get_many(self, max_items: int, block: bool = True, timeout: float | None = None) -> list[_T]:
+        """Wait for one message as `get` does, and return a list of all that are there, up to `max_items`.
+
+        A message that cannot be unpickled ends the list, and the next call raises its error."""
     def __iter__(self) -> Self: ...
     def __next__(self) -> _T: ...
-    def qsize(self) -> int: ...
-    def empty(self) -> bool: ...
-    def full(self) -> bool: ...
-    def stats(self) -> dict[str, int]: ...
-    def shutdown(self, immediate: bool = False) -> None: ...
-    def close(self) -> None: ...
-    def _reopen(self) -> bool: ...
-    def _draft(self, shape: int | Iterable[int], dtype: DTypeLike = ...) -> NDArray[Any]: ...
+    def qsize(self) -> int:
+        """The number of messages in the queue."""
+    def empty(self) -> bool:
+        """Whether the queue holds no message."""
+    def full(self) -> bool:
+        """Whether the queue holds `maxsize` messages."""
+    def stats(self) -> dict[str, int]:
+        """A dict of counts over all processes: depth, queued_bytes, leased_bytes, committed_bytes, pickled,
+        oversize, and the calls that found the queue full (put_waits) or empty (get_waits)."""
+    def shutdown(self, immediate: bool = False) -> None:
+        """Make every process's puts raise ShutDown, and its gets too once the queue is empty.
+
+        With `immediate`, what is queued is dropped and counts as done."""
+    def close(self) -> None:
+        """End this object's use of the queue. Its messages, and the arrays that it returned, live on."""
+    def _skip(self) -> None: ...
+    def _draft(
+        self, shape: int | Iterable[int], dtype: DTypeLike = ..., order: Literal["C", "F"] = "C"
+    ) -> NDArray[Any]: ...
     def _emplace_labelled(self, label: _T, build: Callable[[EmptyFunction], _T]) -> None: ...
     def _offer(self, obj: _T) -> None: ...
     def _poll(self) -> _T: ...
@@ -58,3 +78,5 @@ class Endpoint(Generic[_T]):
     def _descriptor(self) -> int: ...
     @property
     def _closed(self) -> bool: ...
+    @property
+    def _bound(self) -> int: ...

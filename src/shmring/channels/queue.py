@@ -1,50 +1,25 @@
 """The queue's public classes: arguments, names and travel between processes."""
 
-import errno
 import math
 import os
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from operator import index
 from queue import Empty, Full
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from . import _core
-from .codec import pickling, tensors
-from .errors import RowSizeWarning, ShutDown
+from .errors import MEGABYTE
 
 T = TypeVar("T")
 R = TypeVar("R")
 Q = TypeVar("Q", bound="Queue[Any]")
 
-_MEGABYTE = 1 << 20
 _NO_LIMIT = 1 << 60
 _LONGEST_NAME = 255
 _LONGEST_TURN = 0.001  # seconds for which aput and aget may keep other tasks from running
-_NAME_ERRORS = {
-    errno.EEXIST: "a queue or other shared memory of this name exists: attach to it, or unlink it first",
-    errno.ENOENT: "there is no queue of this name",
-    errno.EACCES: "the shared memory belongs to another user",
-    errno.EPERM: "another user owns this shared memory or can write it, and messages can run code",
-    errno.EBADMSG: "this shared memory is not a queue",
-    errno.EPROTO: f"the queue has another format version than this release's ({_core.FORMAT})",
-    errno.ENODATA: "the queue's shared memory has been truncated",
-}
-
-
-def _warn_oversize(size: int, limit: int) -> None:
-    warnings.warn(
-        f"a message of {size / _MEGABYTE:g} MB exceeds max_rowsize={limit / _MEGABYTE:g} MB;"
-        " such messages are copied through one-off memory, which is slower",
-        RowSizeWarning,
-        stacklevel=2,
-    )
-
-
-_core.bind(ShutDown, pickling, tensors.describe, tensors.rebuild, tensors.AsTensor, _warn_oversize)
 
 
 def _row_bytes(max_rowsize: float | None) -> int:
@@ -52,12 +27,12 @@ def _row_bytes(max_rowsize: float | None) -> int:
         return 0
     if not max_rowsize > 0:
         raise ValueError(f"max_rowsize must be a positive number of MB or None, not {max_rowsize!r}")
-    return math.ceil(min(max_rowsize * _MEGABYTE, _NO_LIMIT))
+    return math.ceil(min(max_rowsize * MEGABYTE, _NO_LIMIT))
 
 
 @contextmanager
 def _file_name(name: str) -> Iterator[bytes]:
-    """Checks a queue's name, and explains what goes wrong with it."""
+    """Checks a queue's name, and adds it to any OSError."""
     if not isinstance(name, str):
         raise TypeError(f"a queue's name must be a str, not {type(name).__name__}")
     encoded = os.fsencode(name.removeprefix("/"))
@@ -66,13 +41,22 @@ def _file_name(name: str) -> Iterator[bytes]:
     try:
         yield encoded
     except OSError as error:
-        reason = _NAME_ERRORS.get(error.errno or 0, error.strerror)
-        if error.errno == errno.ENOENT and not os.path.isdir("/dev/shm"):
-            reason = "named queues need /dev/shm, which is missing"
-        raise OSError(error.errno, reason, name) from None
+        raise OSError(error.errno, error.strerror, name) from None
+
+
+class _Attribute(Generic[R]):
+    """A property that a subclass may assign over, as subclasses of multiprocessing's queue do."""
+
+    def __init__(self, read: Callable[[Any], R]) -> None:
+        self._read, self.__doc__ = read, read.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> R:
+        return cast(R, self) if instance is None else self._read(instance)
 
 
 if TYPE_CHECKING:
+    from multiprocessing.context import BaseContext
+
     from ._core import Endpoint as _Endpoint
 else:
 
@@ -86,6 +70,7 @@ class Queue(_Endpoint[T]):
     `maxsize` bounds the number of messages; 0 or less means no bound. With `copy_out`, received arrays are
     private copies instead of shared memory. A message over `max_rowsize` MB takes a slower route whose memory
     is not kept, with a RowSizeWarning. A queue with a `name` lives until `unlink()`; see `attach`.
+    `ctx` is accepted as by multiprocessing's class, and has no effect: a queue works under any start method.
     """
 
     _name: str | None = None
@@ -98,6 +83,7 @@ class Queue(_Endpoint[T]):
         max_rowsize: float | None = None,
         *,
         name: str | None = None,
+        ctx: "BaseContext | None" = None,
     ) -> None:
         settings = 0 if maxsize <= 0 else min(index(maxsize), _NO_LIMIT), copy_out, _row_bytes(max_rowsize)
         if name is None:
@@ -106,6 +92,26 @@ class Queue(_Endpoint[T]):
             with _file_name(name) as file_name:
                 self._create(*settings, file_name)
             self._name = name
+
+    @_Attribute
+    def name(self) -> str | None:
+        """The name that the queue was made or attached with, or None."""
+        return self._name
+
+    @_Attribute
+    def maxsize(self) -> int:
+        """The most messages that it holds, or 0 if there is no bound."""
+        return self._bound
+
+    @_Attribute
+    def closed(self) -> bool:
+        """Whether `close()` has been called on this object."""
+        return self._closed
+
+    def __repr__(self) -> str:
+        name = "" if self._name is None else f" name={self._name!r}"
+        state = "closed" if self._closed else f"qsize={_core.Endpoint.qsize(self)}"
+        return f"<{type(self).__name__}{name} maxsize={self._bound} {state} at {id(self):#x}>"
 
     @classmethod
     def attach(cls: type[Q], name: str) -> Q:
@@ -195,9 +201,3 @@ class JoinableQueue(Queue[T]):
     def join(self) -> None:
         """Wait until every message that was put has been dealt with."""
         self._wait_until_finished()
-
-
-# For the worker pool, and not for users.
-emplace_labelled = _core.Endpoint._emplace_labelled
-reopen = _core.Endpoint._reopen
-allocate = _core.Endpoint._draft

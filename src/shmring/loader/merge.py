@@ -13,8 +13,7 @@ from queue import Empty
 from time import monotonic
 from typing import Any, TypeVar
 
-from ..channels.errors import ShutDown
-from ..channels.queue import Queue
+from ..channels import Queue, ShutDown
 from ..workers import CHECK_INTERVAL, PackedError, ProcessGroup, WorkerDied, pack, unpack
 from .config import as_context
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from ..workers import IdleQueues, Task, WorkerDied, WorkerPool
+from ..workers import Task, WorkerDied, WorkerPool
 from .config import LoaderConfig
 from .epoch import Epoch
 from .fetch import InlinePool, LoaderWorker, WorkerSpec, has_state
@@ -45,7 +45,6 @@ class WorkerSet:
         self._ledger: Ledger | None = None  # of their latest epoch
         self._must_go_back = False  # whether they have loaded ahead of `baselines` in vain
         self._inline: LoaderWorker | None = None
-        self._idle_queues = IdleQueues()
 
     def __getstate__(self) -> dict[str, object]:
         return vars(WorkerSet()) | {"first_seeds": self.first_seeds, "baselines": self.baselines}
@@ -68,9 +67,7 @@ class WorkerSet:
     def _new_pool(self, config: LoaderConfig, spec: WorkerSpec, starts: list[Task]) -> WorkerPool:
         describe = (lambda tasks: "") if spec.is_stream else _describe_keys
         handler = partial(LoaderWorker, spec)
-        return WorkerPool(
-            "DataLoader worker", len(starts), handler, config.context, self._idle_queues, describe, starts
-        )
+        return WorkerPool("DataLoader worker", len(starts), handler, config.context, describe, starts)
 
     def _new_positions(self, ledger: Ledger) -> list[WorkerPosition]:
         """For persistent workers that stand in for earlier ones."""

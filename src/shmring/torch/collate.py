@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data._utils import collate as theirs
 
-from ..channels.codec.tensors import AsTensor, carrier_of, rebuild
+from ..channels import AsTensor, carrier_of, rebuild_tensor
 from ..loader.collate import COMPILED_TYPES, Collator, empty_batch, stack, stack_like_arrays
 
 stack_like_arrays(torch.Tensor)
@@ -24,7 +24,9 @@ def _stack_tensors(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
     if type(first) is not torch.Tensor or not first.is_cpu or first.is_quantized or first.requires_grad:
         return torch.stack(tuple(batch))
     carrier, name = carrier_of(first.dtype)
-    return torch.stack(tuple(batch), out=rebuild(empty_batch((len(batch), *first.shape), carrier), name))
+    return torch.stack(
+        tuple(batch), out=rebuild_tensor(empty_batch((len(batch), *first.shape), carrier), name)
+    )
 
 
 def _stack_arrays(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:

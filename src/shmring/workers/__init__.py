@@ -1,7 +1,7 @@
 """Worker processes: starting, watching, replacing and stopping them, and their requests and replies."""
 
 from .errors import PackedError, WorkerDied, pack, unpack
-from .pool import IdleQueues, Task, WorkerPool
+from .pool import Task, WorkerPool
 from .processes import CHECK_INTERVAL, ProcessGroup
 from .serving import Allocator, Handler
 
@@ -9,7 +9,6 @@ __all__ = [
     "CHECK_INTERVAL",
     "Allocator",
     "Handler",
-    "IdleQueues",
     "PackedError",
     "ProcessGroup",
     "Task",

@@ -1,8 +1,6 @@
 """Workers that answer requests. Each has a queue of requests, and all share one queue of replies."""
 
-import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import count
 from math import inf
@@ -11,7 +9,7 @@ from queue import Empty
 from time import monotonic
 from typing import Any
 
-from ..channels.queue import Queue, reopen
+from ..channels import Queue, is_shortage, skip
 from .errors import WorkerDied, unpack
 from .processes import CHECK_INTERVAL, ProcessGroup
 from .serving import Allocator, Handler, serve
@@ -35,38 +33,16 @@ class Task:
         self.error, self.is_done = error, True
 
 
-class IdleQueues:
-    """Passes reply queues from pool to pool while kept arrays hold them open anyway, so that keeping a reply
-    from every pool costs no descriptors."""
-
-    def __init__(self) -> None:
-        self._queues: list[tuple[int, Queue[Any]]] = []
-
-    def take(self) -> Queue[Any]:
-        with suppress(IndexError):
-            while True:
-                pid, queue = self._queues.pop()
-                if pid == os.getpid() and reopen(queue):  # an inherited one is shared with other processes
-                    return queue
-        return Queue()
-
-    def give(self, queue: Queue[Any]) -> None:
-        while not queue.empty():
-            with suppress(Exception):
-                queue.get_nowait()
-        queue.close()
-        self._queues.append((os.getpid(), queue))
-
-
 def _ask_to_stop(requests: dict[int, Queue[Any]]) -> None:
     for queue in requests.values():
         queue.shutdown(immediate=True)
 
 
-def _clean_up(requests: dict[int, Queue[Any]], replies: Queue[Any], idle_queues: IdleQueues) -> None:
+def _clean_up(requests: dict[int, Queue[Any]], replies: Queue[Any]) -> None:
     for queue in requests.values():
         queue.close()
-    idle_queues.give(replies)
+    with replies:
+        replies.shutdown(immediate=True)  # or a kept reply would keep the unread ones in memory
 
 
 class WorkerPool:
@@ -82,22 +58,20 @@ class WorkerPool:
         size: int,
         make_handler: Callable[[int, Allocator], Handler],
         context: BaseContext | None = None,
-        idle_queues: IdleQueues | None = None,
         describe: Callable[[list[Task]], str] = lambda tasks: "",
         first_tasks: Sequence[Task] = (),
     ) -> None:
         self.size = size
         self._name, self._make_handler, self._describe = name, make_handler, describe
-        idle_queues = idle_queues or IdleQueues()
         self._requests: dict[int, Queue[Any]] = {}
-        self._replies = idle_queues.take()
+        self._replies: Queue[Any] = Queue()
         self._in_flight: dict[int, Task] = {}
         self._ids = count(1)
         self._next_check = 0.0
         self._processes = ProcessGroup(
             context,
             partial(_ask_to_stop, self._requests),
-            partial(_clean_up, self._requests, self._replies, idle_queues),
+            partial(_clean_up, self._requests, self._replies),
         )
         try:
             for worker in range(size):
@@ -140,6 +114,8 @@ class WorkerPool:
         try:
             reply = body[0] if body else self._replies.get()  # which raises the error of unpickling it
         except Exception as error:
+            if is_shortage(error):
+                skip(self._replies)  # the task fails, so its reply must not stay queued
             task.fail(error)
             return True
         if task_id < 0:

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from ..channels.queue import Queue, allocate, emplace_labelled
+from ..channels import Queue, allocate, emplace_labelled, is_shortage, skip
 from .errors import pack
 
 Allocator = Callable[..., NDArray[Any]]  # numpy.empty, for arrays that a reply takes along without a copy
@@ -26,6 +26,15 @@ class Handler(Protocol):
     def close(self) -> None: ...
 
 
+def _take_request(requests: Queue[Any], taken: list[Any]) -> None:
+    try:
+        taken.extend(islice(requests, 2))
+    except Exception as error:
+        if len(taken) == 1 and is_shortage(error):
+            skip(requests)  # the task fails, so its body must not stay queued
+        raise
+
+
 def _answer_all(name: str, handler: Handler, requests: Queue[Any], replies: Queue[Any]) -> None:
     taken: list[Any] = []
 
@@ -37,7 +46,7 @@ def _answer_all(name: str, handler: Handler, requests: Queue[Any], replies: Queu
     while True:
         try:
             while True:
-                taken.extend(islice(requests, 2))
+                _take_request(requests, taken)
                 if len(taken) < 2:
                     return
                 emplace_labelled(replies, taken[0], answer)

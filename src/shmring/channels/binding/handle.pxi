@@ -1,145 +1,118 @@
-# The lifetime of a queue's descriptors and mappings, the leases on its blocks, and its errors.
+# A queue's C handle: waiting on it, and returning the records that a get could not read.
+# Needs: binding/errors, binding/segment, codec/decode
 
 
-cdef int raise_for(int status) except -1:
-    cdef shortage_t *shortage = shmring_shortage()
-    message = os.strerror(-status)
-    if status in (-ENOMEM, -ENOSPC, -EFBIG) and shortage.resource:
-        message = f"not enough {shortage.resource.decode()} for {shortage.bytes:,} more bytes ({message})"
-        shortage.resource = NULL
-    if status == -ENOMEM:
-        raise MemoryError(message)
-    raise OSError(-status, message)
+cdef inline double timeout_of(block, timeout) except? -1:
+    cdef double seconds = INFINITY
+    if timeout is not None:
+        seconds = PyFloat_AsDouble(timeout)
+        if isnan(seconds):
+            raise ValueError("timeout must be a number or None, not NaN")
+    return seconds if block and seconds > 0 else 0
 
 
-cdef inline int check(int status) except -1:
-    return raise_for(status) if status < 0 else status
+cdef size_t count_records(shmring_buffer *records) noexcept:
+    cdef size_t count = 0, offset = 0
+    while offset < records.size:
+        offset += (<shmring_record *>(records.data + offset)).size
+        count += 1
+    return count
 
 
 @cython.final
 @cython.no_gc
 @cython.internal
-cdef class Handle:
-    """Outlives `close()` for as long as a call is in progress or an array is held."""
-
+cdef class Handle(Segment):
     cdef shmring_queue *queue
-    cdef Py_ssize_t users
-    cdef bint closed
-    cdef uint32_t warned_as  # the participant that last warned of an oversize row
-    cdef dict drafts  # leases made for `emplace`, borrowed, by address
+    # Records that could be neither read nor returned, and the participant whose next messages they are.
+    cdef shmring_buffer held
+    cdef uint32_t holder
 
     def __dealloc__(self):
+        shmring_buffer_free(&self.held)
         if self.queue:
             shmring_close(self.queue)
 
-    cdef inline void leave(self) noexcept:
-        self.users -= 1
-        if self.closed and not self.users:
-            shmring_detach(self.queue)
+    cdef Handle opened(self, int status):
+        check(status)
+        self.memory = &self.queue.segment
+        self.copy_out, self.max_row_bytes = self.queue.settings.copy_out, self.queue.settings.max_row_bytes
+        return self
 
     cdef void close(self) noexcept:
         if self.closed:
             return
         self.closed = True
-        if self.users:
+        if self.calls:
             shmring_interrupt(self.queue)
-            shmring_tidy_if_alone(self.queue)  # a kept array should hold only its own memory
-        else:
-            shmring_detach(self.queue)
+        self.calls += 1
+        if self.holds_records():
+            shmring_put_back(self.queue, &self.held, 0, shmring_now() + SHMRING_LOCK_GRACE)
+        self.held.size = 0
+        self.leave()
 
-    cdef inline void tidy(self) noexcept:
-        if shmring_tidy_is_due(self.queue):
-            with nogil:
-                shmring_tidy(self.queue)
+    cdef int wait(self, shmring_waiter *waiter, int status, owner) except -1:
+        """Returns when the call that ended with `status` is worth repeating, or raises."""
+        cdef bint is_ready = False
+        if status == -ESHUTDOWN:
+            raise ShutDown
+        if status != -EAGAIN and status != -EBUSY:
+            raise_for(status)
+        while not is_ready:
+            if not shmring_may_wait(self.queue, waiter, status):
+                raise Full if waiter.slots else Empty
+            if not self.closed:
+                with nogil:
+                    is_ready = shmring_wait(self.queue, waiter)
+            PyErr_CheckSignals()
+            if self.closed:
+                raise ValueError(f"Queue {owner!r} is closed")
+            check(shmring_join(self.memory))  # a signal handler may have forked
+        return 0
 
+    cdef inline void stop_waiting(self, shmring_waiter *waiter, bint has_failed) noexcept:
+        if waiter.has_waited:
+            shmring_stop_waiting(self.queue, waiter, has_failed)
 
-@cython.final
-@cython.no_gc
-@cython.internal
-@cython.freelist(32)
-cdef class Lease:
-    """The base of a received array: keeps its block until the last view has gone."""
+    cdef inline bint holds_records(self) noexcept:
+        return self.held.size and self.holder == self.memory.id
 
-    cdef Handle handle
-    cdef shmring_lease block
-    cdef object draft_key
+    cdef uint64_t depth(self) noexcept:
+        return shmring_depth(self.queue) + (count_records(&self.held) if self.holds_records() else 0)
 
-    def __dealloc__(self):
-        if self.block.data:
-            shmring_lease_close(self.handle.queue, &self.block, self.handle.closed)
-            self.end()
+    cdef inline int64_t take(self, Decoder decoder, uint64_t most) except? -1:
+        """As `shmring_take`."""
+        decoder.receiver = self.memory.id
+        if self.holds_records():
+            return self.take_held(&decoder.records)
+        return shmring_take(self.queue, &decoder.records, most)
 
-    def __getbuffer__(self, Py_buffer *view, int flags):
-        PyBuffer_FillInfo(view, self, self.block.data, self.block.size if self.block.data else 0, 0, flags)
+    cdef int take_held(self, shmring_buffer *records) except -1:
+        cdef size_t size = (<shmring_record *>self.held.data).size
+        memcpy(extend(records, size), self.held.data, size)
+        self.held.size -= size
+        memmove(self.held.data, self.held.data + size, self.held.size)
+        return 1
 
-    cdef void end(self) noexcept:
-        if self.draft_key is not None:
-            del self.handle.drafts[self.draft_key]
-        self.handle.leave()
-
-    cdef uint64_t surrender(self) noexcept:
-        shmring_lease_surrender(self.handle.queue, &self.block)
-        self.end()
-        return self.block.id
-
-
-cdef Lease lease_block(Handle handle, uint64_t block):
-    """Frees the block if that fails."""
-    cdef Lease lease
-    try:
-        lease = Lease.__new__(Lease)
-        check(shmring_lease_open(handle.queue, &lease.block, block))
-    except BaseException:
-        shmring_free(handle.queue, block)
-        raise
-    lease.handle = handle
-    handle.users += 1
-    return lease
-
-
-cdef Lease lease_draft(Handle handle, size_t size):
-    """A block to build an array in, which a message can later take along."""
-    cdef uint64_t block
-    cdef int fresh
-    cdef PyThreadState *thread = release_gil_for(size)
-    fresh = shmring_claim(handle.queue, size, 0, &block)
-    regain_gil(thread)
-    check(fresh)
-    lease = lease_block(handle, block)
-    if fresh:
-        with nogil:
-            shmring_segment_prefault(lease.block.data, size)
-    key = <uintptr_t>lease.block.data
-    handle.drafts[key] = <uintptr_t><PyObject *>lease
-    lease.draft_key = key
-    return lease
-
-
-cdef inline PyThreadState *release_gil_for(size_t size) noexcept:
-    # Getting it back can take a whole switch interval, which a short copy is not worth.
-    return PyEval_SaveThread() if size >= 256 << 10 else NULL
-
-
-cdef inline void regain_gil(PyThreadState *thread) noexcept:
-    if thread:
-        PyEval_RestoreThread(thread)
-
-
-# Python forks with the GIL held, so no other thread is inside a handle. A thread that forks without it
-# cannot run Python in the child.
-cdef void before_fork() noexcept nogil:
-    if PyGILState_Check():
-        shmring_before_fork()
-
-
-cdef void after_fork_in_parent() noexcept nogil:
-    if PyGILState_Check():
-        shmring_after_fork_in_parent()
-
-
-cdef void after_fork_in_child() noexcept nogil:
-    if PyGILState_Check():
-        shmring_after_fork_in_child()
-
-
-check(-pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child))
+    cdef void put_back(self, Decoder decoder) noexcept:
+        """Makes the decoder's unread records the next messages again."""
+        cdef shmring_buffer *records = &decoder.records
+        cdef int status
+        if decoder.receiver != self.memory.id:
+            return  # this is a child that was forked during the get, and they are the parent's
+        records.size -= decoder.offset
+        memmove(records.data, records.data + decoder.offset, records.size)
+        if self.holds_records():  # those come later
+            if shmring_buffer_extend(records, self.held.size):
+                memcpy(records.data + records.size - self.held.size, self.held.data, self.held.size)
+            else:
+                shmring_free_records(self.memory, &self.held, 0)
+        self.held.size = 0
+        status = shmring_put_back(self.queue, records, 0, shmring_now() + SHMRING_LOCK_GRACE)
+        if status == -ESHUTDOWN:  # they would have been dropped
+            shmring_free_records(self.memory, records, 0)
+            for _ in range(count_records(records)):
+                shmring_finish_one(self.queue)
+        elif status:
+            self.held, records[0] = records[0], self.held
+            self.holder = self.memory.id

@@ -1,7 +1,28 @@
 # Records to objects. Records come from this codec, in a file that only this user can write.
+# Needs: binding/errors, binding/threads, binding/arrays, binding/segment, codec/format, codec/classes,
+#     codec/pickler
 
 # Messages tend to repeat their dict keys: these need no allocating and no hashing.
 cdef list RECENT_KEYS = [""] * 256
+cdef object rebuild_tensor = tensors.rebuild
+
+
+cdef inline int append_within_capacity(list items, item) except -1:
+    cdef Py_ssize_t length = len(items)
+    if length >= list_capacity(<PyObject *>items):  # something else has changed the list
+        items.append(item)
+        return 0
+    Py_INCREF(item)
+    PySequence_Fast_ITEMS(items)[length] = <PyObject *>item
+    set_size(<PyObject *>items, length + 1)
+    return 0
+
+
+cdef inline void replace_item(container, Py_ssize_t at, item) noexcept:
+    cdef PyObject *old = PySequence_Fast_ITEMS(container)[at]
+    Py_INCREF(item)
+    PySequence_Fast_ITEMS(container)[at] = <PyObject *>item
+    Py_XDECREF(old)
 
 
 @cython.final
@@ -10,15 +31,18 @@ cdef list RECENT_KEYS = [""] * 256
 cdef class Decoder:
     cdef shmring_buffer records
     cdef size_t offset  # of the next record to decode
-    cdef Handle handle
+    cdef Segment segment
+    cdef uint32_t receiver  # the participant that took the records
     cdef const char *at
     cdef uint64_t *next_block
     cdef bint copy_out
     cdef shmring_buffer seen
+    cdef shmring_buffer leases  # of the record being read, so that a failure frees none of its blocks
 
     def __dealloc__(self):
         shmring_buffer_free(&self.records)
         shmring_buffer_free(&self.seen)
+        shmring_buffer_free(&self.leases)
 
     cdef inline uint8_t read_byte(self) noexcept:
         self.at += 1
@@ -35,8 +59,11 @@ cdef class Decoder:
         return length
 
     cdef inline Lease read_block(self):
+        cdef Lease lease = Lease.__new__(Lease)
+        hold(&self.leases, lease)
+        lease.open(self.segment, self.next_block[0])
         self.next_block += 1
-        return lease_block(self.handle, self.next_block[-1])
+        return lease
 
     cdef int copy_block(self, void *target, size_t size) except -1:
         lease = self.read_block()
@@ -94,50 +121,83 @@ cdef class Decoder:
         self.read_data(array.data, size)
         return array
 
-    cdef read_container(self, uint8_t tag, bint remembered):
-        # Remembered while still empty, since it may contain itself.
+    # A container is remembered while still unfilled, since it may contain itself. Other threads can find it
+    # meanwhile, through the garbage collector, so they must never see an unset item.
+
+    cdef inline read_tuple(self, bint remembered):
         cdef Py_ssize_t at, length = self.read_length()
-        container = PyTuple_New(length) if tag == TUPLE else PyList_New(length) if tag == LIST else {}
+        items = PyTuple_New(length)
+        if length:
+            PyObject_GC_UnTrack(<void *>items)
         if remembered:
-            hold(&self.seen, container)
+            for at in range(length):
+                replace_item(items, at, None)
+            hold(&self.seen, items)
         for at in range(length):
-            item = self.read()
-            if tag == DICT:
-                (<dict>container)[item] = self.read()
-            else:
-                Py_INCREF(item)
-                PySequence_Fast_ITEMS(container)[at] = <PyObject *>item
-        return container
+            replace_item(items, at, self.read())
+        if length:
+            PyObject_GC_Track(<void *>items)
+        return items
+
+    cdef inline read_list(self, bint remembered):
+        cdef Py_ssize_t length = self.read_length()
+        cdef list items = PyList_New(length)
+        set_size(<PyObject *>items, 0)
+        if remembered:
+            hold(&self.seen, items)
+        for _ in range(length):
+            append_within_capacity(items, self.read())
+        return items
+
+    cdef inline read_dict(self, bint remembered):
+        cdef dict items = {}
+        if remembered:
+            hold(&self.seen, items)
+        for _ in range(self.read_length()):
+            key = self.read()
+            items[key] = self.read()
+        return items
+
+    # Another program may have another version of a class. It then gets what pickle would give it.
+
+    cdef read_namedtuple(self, kind, bint remembered):
+        cdef Py_ssize_t at, length = self.read_length()
+        instance = tuple.__new__(kind, (None,) * length)
+        if remembered:
+            hold(&self.seen, instance)
+        for at in range(length):
+            replace_item(instance, at, self.read())
+        if name_if_plain(kind) is not None and len(kind._fields) == length:
+            return instance
+        return kind.__new__(kind, *instance)
 
     cdef read_instance(self, bint remembered):
         module = self.read()
         kind = find_class(module, self.read())
-        cdef bint is_tuple = self.read_byte() == TUPLE
-        cdef Py_ssize_t at, length = self.read_length()
-        instance = tuple.__new__(kind, (None,) * length) if is_tuple else kind.__new__(kind)
+        if self.read_byte() == TUPLE:
+            return self.read_namedtuple(kind, remembered)
+        instance = kind.__new__(kind)
         if remembered:
             hold(&self.seen, instance)
-        # Another program may have another version of the class; it then gets what pickle would give it.
-        cdef bint sets_state = not is_tuple and name_if_plain(kind) is None and hasattr(kind, "__setstate__")
-        cdef dict fields = None if is_tuple else {} if sets_state else instance.__dict__
-        for at in range(length):
-            item = self.read()
-            if is_tuple:
-                Py_INCREF(item)
-                Py_XDECREF(PySequence_Fast_ITEMS(instance)[at])
-                PySequence_Fast_ITEMS(instance)[at] = <PyObject *>item
-            else:
-                fields[item] = self.read()
+        cdef bint sets_state = name_if_plain(kind) is None and hasattr(kind, "__setstate__")
+        cdef dict fields = {} if sets_state else instance.__dict__
+        for _ in range(self.read_length()):
+            key = self.read()
+            fields[key] = self.read()
         if sets_state:
             instance.__setstate__(fields)
-        return kind(*instance) if is_tuple and len(kind._fields) != length else instance
+        return instance
 
     cdef read_compound(self, uint8_t tag):
         cdef bint remembered = tag & REMEMBERED
         cdef Py_ssize_t length
         tag &= REMEMBERED - 1
-        if tag == TUPLE or tag == LIST or tag == DICT:
-            return self.read_container(tag, remembered)
+        if tag == TUPLE:
+            return self.read_tuple(remembered)
+        if tag == LIST:
+            return self.read_list(remembered)
+        if tag == DICT:
+            return self.read_dict(remembered)
         if tag == INSTANCE:
             return self.read_instance(remembered)
         if tag == TEXT:
@@ -158,8 +218,8 @@ cdef class Decoder:
             array = self.read()
             value = rebuild_tensor(array, self.read())
         elif tag == PICKLE:
-            pickled, arrays = self.read()
-            value = loads(pickled, buffers=arrays) if arrays else loads(pickled)
+            pickled, arrays, receipt = self.read()
+            value = load(pickled, arrays, receipt)
         else:
             value = <object>(<PyObject **>self.seen.data)[self.read_length()]
         if remembered:
@@ -187,25 +247,86 @@ cdef class Decoder:
         return self.read_compound(tag)
 
     cdef inline decode_next(self):
+        """If it raises a shortage, the record is whole and still next. Any other error uses the record up."""
         cdef shmring_record *record = <shmring_record *>(self.records.data + self.offset)
-        self.offset += record.size
         self.at = <char *>(record + 1)
         self.next_block = shmring_record_blocks(record)
-        self.copy_out = self.handle.queue.identity.copy_out or record.flags & SHMRING_RECORD_OVERSIZE
+        self.copy_out = self.segment.copy_out or record.flags & SHMRING_RECORD_OVERSIZE
         try:
             if record.flags & SHMRING_RECORD_SPILLED:
-                body = self.read_block()
-                self.at = body.block.data
-            return self.read()
-        finally:
-            let_go(&self.seen)
-            while self.next_block < shmring_record_blocks(record) + record.blocks:  # left by a failure
-                shmring_free(self.handle.queue, self.next_block[0])
-                self.next_block += 1
+                self.at = self.read_block().block.data
+            message = self.read()
+        except BaseException as error:
+            self.fail(record, error)
+            raise
+        self.offset += record.size
+        release_all(&self.seen)
+        if record.blocks:
+            release_all(&self.leases)
+        return message
 
-    cdef inline void reset(self) noexcept:
-        if self.offset < self.records.size:
-            shmring_abandon(self.handle.queue, &self.records, self.offset)
-        shmring_buffer_clear(&self.records)
-        self.offset = 0
-        self.handle = None
+    cdef int fail(self, shmring_record *record, error) except -1:
+        cdef uint64_t *blocks = shmring_record_blocks(record)
+        cdef size_t at, opened = self.next_block - blocks, recovered = 0
+        cdef bint is_kept = False, should_keep = False
+        try:
+            release_all(&self.seen)
+            should_keep = self.segment.memory.id == self.receiver and (
+                isinstance(error, MemoryError) or is_shortage(error))
+            if should_keep:
+                clear_frames(error)
+                while recovered < opened and self.recover_block(recovered, &blocks[recovered]):
+                    recovered += 1
+                is_kept = recovered == opened
+        finally:
+            release_all(&self.leases)
+            if not is_kept:
+                self.offset += record.size
+                for at in range(record.blocks):
+                    if not recovered <= at < opened:
+                        shmring_free(self.segment.memory, blocks[at])
+        if should_keep and not is_kept:
+            raise RuntimeError("a message was lost: memory ran out both for reading it and for keeping it")
+        if is_kept and type(error) is MemoryError and not error.args:
+            error.args = ("not enough memory to receive a message; it is still queued",)
+        return 0
+
+    cdef bint recover_block(self, size_t number, uint64_t *block) noexcept:
+        """Takes a block back from its lease. If something still refers to it, the record gets a copy."""
+        cdef PyObject *lease = (<PyObject **>self.leases.data)[number]
+        return try_detach(lease, block) or shmring_claim_copy(
+            self.segment.memory, (<Lease>lease).block.data, (<Lease>lease).block.size, 0, 0, block) >= 0
+
+
+cdef void clear_frames(error) noexcept:
+    """The frames of a traceback may hold a message's arrays."""
+    try:
+        trace = error.__traceback__
+        while trace is not None:
+            trace.tb_frame.clear()
+            trace = trace.tb_next
+    except Exception:
+        pass  # the arrays are copied instead
+
+
+# One decoder is kept warm. A call takes it away, so another thread or a nested call makes its own.
+cdef Decoder spare_decoder
+
+
+cdef inline Decoder borrow_decoder(Segment segment):
+    global spare_decoder
+    cdef Decoder decoder = spare_decoder
+    spare_decoder = None
+    if decoder is None:
+        decoder = Decoder.__new__(Decoder)
+    decoder.segment = segment
+    return decoder
+
+
+cdef inline void return_decoder(Decoder decoder) noexcept:
+    """The caller has dealt with any records that are left."""
+    global spare_decoder
+    shmring_buffer_clear(&decoder.records)
+    decoder.offset = 0
+    decoder.segment = None
+    spare_decoder = decoder

@@ -1,48 +1,22 @@
-# Objects to a record's body. Large data is only noted; on meeting something foreign, the walk starts again
-# with a pickle of the whole message, so that shared objects stay shared.
+# Objects to a record's body. Large data is only noted. On meeting an object that only pickle can send, the
+# walk starts again with a pickle of the whole message, so that shared objects stay shared.
+# Needs: binding/errors, binding/threads, binding/arrays, codec/format, codec/classes, codec/tensors,
+#     codec/pickler
 
 cdef enum:
-    FOREIGN = 1  # a walk's result; 0 is success
+    NEEDS_PICKLE = 1  # a walk's result; 0 is success
     DEEPEST = 100  # deeper nesting is left to pickle, which knows the recursion limit
     SHORTEST_REMEMBERED = 64  # shorter strings cost less to repeat than to look up
     FEW_SEEN = 8
 
 cdef struct Payload:
-    PyObject *owner
-    char *data  # NULL for an array that is not one run of memory
+    PyObject *owner  # for a tensor, its TensorMemory
+    char *data  # NULL if it is not one run of memory
     size_t size
 
+cdef object AsTensor = tensors.AsTensor
 cdef bint PICKLE_KEEPS_AXIS_ORDER = not pickle.loads(
     pickle.dumps(np.empty((2, 2, 2)).swapaxes(0, 1), 5)).flags.c_contiguous
-
-
-cdef bint is_dense(cnp.ndarray array) noexcept:
-    """Whether some order of its axes is contiguous."""
-    cdef Py_ssize_t step = cnp.PyArray_ITEMSIZE(array)
-    cdef int axis
-    while step < cnp.PyArray_NBYTES(array):
-        for axis in range(array.ndim):
-            if array.strides[axis] == step and array.shape[axis] > 1:
-                step *= array.shape[axis]
-                break
-        else:
-            return False
-    return True
-
-
-cdef cnp.ndarray view_of_tensor(storage, size_t address, dtype, shape, strides):
-    cdef Py_ssize_t[MOST_DIMENSIONS] lengths, steps
-    cdef int axis, ndim = len(shape)
-    cdef size_t itemsize = (<cnp.dtype?>dtype).itemsize, end = address + itemsize
-    for axis in range(min(ndim, MOST_DIMENSIONS)):
-        lengths[axis] = shape[axis]
-        steps[axis] = <Py_ssize_t>strides[axis] * itemsize
-        end += (lengths[axis] - 1) * steps[axis]
-    if 0 in shape:
-        return new_array(dtype, ndim, lengths, steps, NULL, None, False)
-    if end > <size_t>storage.data_ptr() + <size_t>storage.nbytes():
-        raise ValueError("cannot send a tensor whose storage has been freed or shrunk")
-    return new_array(dtype, ndim, lengths, steps, <char *>address, storage, False)
 
 
 @cython.no_gc
@@ -52,6 +26,10 @@ cdef class Describer:
     cdef size_t sealed_size
     cdef shmring_buffer payloads
     cdef size_t payload_bytes
+    cdef shmring_buffer resize_guards
+    cdef list loans  # of all the records
+    cdef bint arrays_are_approved  # no reducer applies to this message's arrays
+    cdef bint is_beside_pickle  # the pickler has already chosen to send these arrays and tensors by value
     cdef uint32_t flags
     cdef uint64_t pickled
     cdef uint64_t unsafe_to_hash  # counts instances, and references to what may be half-built when read
@@ -59,7 +37,11 @@ cdef class Describer:
     cdef uint32_t *seen_index  # a hash table of their positions plus one, once there are many
     cdef size_t seen_mask
 
+    def __cinit__(self):
+        self.loans = []
+
     def __dealloc__(self):
+        shmring_buffer_free(&self.resize_guards)
         shmring_buffer_free(&self.records)
         shmring_buffer_free(&self.payloads)
         shmring_buffer_free(&self.seen)
@@ -104,7 +86,7 @@ cdef class Describer:
         return -1
 
     cdef inline void forget_objects(self) noexcept:
-        let_go(&self.seen)
+        release_all(&self.seen)
         if self.seen_mask:
             free(self.seen_index)
             self.seen_index = NULL
@@ -117,6 +99,8 @@ cdef class Describer:
                 Py_XDECREF((<Payload *>self.payloads.data)[at].owner)
             shmring_buffer_clear(&self.payloads)
             self.payload_bytes = 0
+        if self.resize_guards.size:
+            release_all(&self.resize_guards)
 
     cdef inline char *write_tag(self, uint8_t tag, size_t following) except NULL:
         cdef char *at = extend(&self.records, 1 + following)
@@ -135,13 +119,16 @@ cdef class Describer:
             self.write_fixed(LONG_LENGTH, &length, 8)
         return 0
 
+    cdef inline int add_payload(self, owner, char *data, size_t size) except -1:
+        (<Payload *>extend(&self.payloads, sizeof(Payload)))[0] = Payload(<PyObject *>owner, data, size)
+        Py_INCREF(owner)
+        self.payload_bytes += size
+        return 0
+
     cdef inline int write_data(self, owner, char *data, size_t size) except -1:
-        if size < SMALLEST_BLOCK:
-            memcpy(extend(&self.records, size), data, size)
-        else:
-            (<Payload *>extend(&self.payloads, sizeof(Payload)))[0] = Payload(<PyObject *>owner, data, size)
-            Py_INCREF(owner)
-            self.payload_bytes += size
+        if size >= SMALLEST_BLOCK:
+            return self.add_payload(owner, data, size)
+        memcpy(extend(&self.records, size), data, size)
         return 0
 
     cdef inline int write_int(self, number) except -1:
@@ -149,13 +136,13 @@ cdef class Describer:
         cdef int64_t wide = PyLong_AsLongLongAndOverflow(number, &overflow)
         cdef int32_t narrow = <int32_t>wide
         if overflow:
-            return FOREIGN
+            return NEEDS_PICKLE
         return self.write_fixed(INT32, &narrow, 4) if narrow == wide else self.write_fixed(INT64, &wide, 8)
 
     @cython.final
     cdef int write_text(self, text, uint8_t mark) except -1:
         if not PyUnicode_IS_COMPACT(text):
-            return FOREIGN
+            return NEEDS_PICKLE
         cdef uint32_t widest = PyUnicode_MAX_CHAR_VALUE(text)
         cdef size_t length = PyUnicode_GET_LENGTH(text)
         self.write_length(TEXT | mark, length)
@@ -175,23 +162,12 @@ cdef class Describer:
         memcpy(at + 2, PyUnicode_DATA(<object>key), length)
         return 0
 
-    @cython.final
-    cdef int write_array(self, cnp.ndarray array, uint8_t mark, bint keep_axis_order) except -1:
-        if not has_plain_dtype(array):
-            return FOREIGN
-        cdef size_t size = cnp.PyArray_NBYTES(array), shape_size = array.ndim * sizeof(Py_ssize_t)
-        cdef char *data = array.data
+    cdef inline int write_layout(self, cnp.ndarray array, uint8_t mark, bint is_dense) except -1:
+        """A dense array keeps its order of axes, and any other is sent in C order."""
+        cdef size_t shape_size = array.ndim * sizeof(Py_ssize_t)
         cdef Order order = C_ORDER
-        if cnp.PyArray_IS_C_CONTIGUOUS(array):
-            pass
-        elif cnp.PyArray_IS_F_CONTIGUOUS(array):
-            order = F_ORDER
-        elif keep_axis_order and is_dense(array):
-            order = STRIDED
-        elif size < SMALLEST_BLOCK:
-            return self.write_array(cnp.PyArray_NewCopy(array, cnp.NPY_CORDER), mark, False)
-        else:
-            data = NULL
+        if is_dense and not cnp.PyArray_IS_C_CONTIGUOUS(array):
+            order = F_ORDER if cnp.PyArray_IS_F_CONTIGUOUS(array) else STRIDED
         cdef char *at = self.write_tag(ARRAY | mark, 3 + shape_size)
         at[0] = cnp.PyArray_TYPE(array)
         at[1] = array.ndim
@@ -200,7 +176,32 @@ cdef class Describer:
             memcpy(at + 3, array.shape, shape_size)
         if order == STRIDED:
             memcpy(extend(&self.records, shape_size), array.strides, shape_size)
-        return self.write_data(array, data, size)
+        return 0
+
+    @cython.final
+    cdef int guard_from_resizing(self, cnp.ndarray array) except -1:
+        """numpy never moves the data of an array that has a weak reference, even with `refcheck=False`."""
+        while isinstance(cnp.get_array_base(array), cnp.ndarray):
+            array = cnp.get_array_base(array)
+        if cnp.PyArray_CHKFLAGS(array, cnp.NPY_ARRAY_OWNDATA):
+            hold(&self.resize_guards, PyWeakref_NewRef(array, None))
+        return 0
+
+    @cython.final
+    cdef int write_array(self, cnp.ndarray array, uint8_t mark, bint keep_axis_order) except -1:
+        if not has_plain_dtype(array):
+            return NEEDS_PICKLE
+        cdef bint is_contiguous = cnp.PyArray_IS_C_CONTIGUOUS(array) or cnp.PyArray_IS_F_CONTIGUOUS(array)
+        if (cnp.PyArray_NBYTES(array) >= SMALLEST_BLOCK or not is_contiguous) and has_other_threads():
+            self.guard_from_resizing(array)
+        cdef size_t size = cnp.PyArray_NBYTES(array)
+        if is_contiguous or (keep_axis_order and is_dense(array)):
+            self.write_layout(array, mark, True)
+            return self.write_data(array, array.data, size)
+        self.write_layout(array, mark, False)
+        if size >= SMALLEST_BLOCK:
+            return self.add_payload(array, NULL, size)
+        return copy_in_c_order(extend(&self.records, size), array, size)
 
     @cython.final
     cdef int write_items(self, items, uint8_t tag, int depth) except -1:
@@ -209,9 +210,9 @@ cdef class Describer:
         self.write_length(tag, length)
         for at in range(length):
             if PySequence_Fast_GET_SIZE(items) != length:
-                return FOREIGN
+                return NEEDS_PICKLE
             if self.write(PySequence_Fast_GET_ITEM(items, at), depth):
-                return FOREIGN
+                return NEEDS_PICKLE
         return 0
 
     @cython.final
@@ -225,9 +226,9 @@ cdef class Describer:
             shared = reference_count(value) > 1
             held = <object>value
             if self.write_key(key, depth) or self.write_object(held, shared, depth):
-                return FOREIGN
+                return NEEDS_PICKLE
             left -= 1
-        return FOREIGN if left else 0
+        return NEEDS_PICKLE if left else 0
 
     @cython.final
     cdef int write_instance(self, obj, tuple name, uint8_t mark, int depth) except -1:
@@ -243,19 +244,35 @@ cdef class Describer:
             return self.write_items(obj, TUPLE, depth)
         fields = obj.__dict__
         if type(fields) is not dict or reference_count(<PyObject *>fields) > 2:  # it may come again
-            return FOREIGN
+            return NEEDS_PICKLE
         return self.write_dict(fields, 0, depth)
 
     @cython.final
-    cdef int write_tensor(self, cnp.ndarray array, dtype_name, uint8_t mark) except -1:
+    cdef int write_tensor(self, tensor, uint8_t mark) except -1:
+        memory = TensorMemory.of(tensor)
+        if not self.is_beside_pickle and memory.storage.is_shared():
+            return NEEDS_PICKLE
+        cdef size_t size = cnp.PyArray_NBYTES(memory.layout)
         self.flags |= SHMRING_RECORD_FALLIBLE
         self.write_tag(TENSOR | mark, 0)
-        return self.write_array(array, 0, True) or self.write_object(dtype_name, False, 0)
+        self.write_layout(memory.layout, 0, memory.is_dense)
+        if size >= SMALLEST_BLOCK:
+            self.add_payload(memory, memory.locate() if memory.is_dense else NULL, size)
+        elif size:
+            memory.copy_to(extend(&self.records, size), size)
+        return self.write_object(memory.dtype_name, False, 0)
 
     @cython.final
     cdef int write_rare(self, obj, uint8_t mark, int depth) except -1:
         if type(obj) is AsTensor:
-            return self.write_tensor(<cnp.ndarray>obj, None, mark)
+            self.flags |= SHMRING_RECORD_FALLIBLE
+            self.write_tag(TENSOR | mark, 0)
+            if self.write_array(<cnp.ndarray>obj, 0, True):
+                return NEEDS_PICKLE
+            self.write_tag(NONE, 0)
+            return 0
+        if self.is_beside_pickle or is_plain_tensor(obj):
+            return self.write_tensor(obj, mark)
         name = name_if_plain(type(obj))
         if name is not None:
             return self.write_instance(obj, name, mark, depth + 1)
@@ -263,11 +280,7 @@ cdef class Describer:
             view = memoryview(obj)  # keeps it from being resized
             self.write_length(BYTEARRAY | mark, len(view))
             return self.write_data(view, PyByteArray_AS_STRING(obj), len(view))
-        description = describe_tensor(obj)
-        if description is None:
-            return FOREIGN
-        storage, address, dtype, shape, strides, dtype_name = description
-        return self.write_tensor(view_of_tensor(storage, address, dtype, shape, strides), dtype_name, mark)
+        return NEEDS_PICKLE
 
     cdef inline int write(self, PyObject *obj, int depth) except -1:
         # An object with one reference cannot appear twice.
@@ -308,9 +321,12 @@ cdef class Describer:
             self.write_length(BYTES | mark, PyBytes_GET_SIZE(obj))
             return self.write_data(obj, PyBytes_AS_STRING(obj), PyBytes_GET_SIZE(obj))
         if type(obj) is cnp.ndarray:
+            if not self.arrays_are_approved and has_reducer(cnp.ndarray):
+                return NEEDS_PICKLE
+            self.arrays_are_approved = True
             return self.write_array(<cnp.ndarray>obj, mark, PICKLE_KEEPS_AXIS_ORDER)
         if depth == DEEPEST:
-            return FOREIGN
+            return NEEDS_PICKLE
         if type(obj) is tuple or type(obj) is list:
             return self.write_items(obj, (TUPLE if type(obj) is tuple else LIST) | mark, depth + 1)
         if type(obj) is dict:
@@ -318,6 +334,8 @@ cdef class Describer:
         number = SCALAR_TYPE_NUMBERS.get(type(obj))
         if number is None:
             return self.write_rare(obj, mark, depth)
+        if has_reducer(type(obj)):
+            return NEEDS_PICKLE
         cdef long double[2] value
         PyArray_ScalarAsCtype(obj, value)
         at = self.write_tag(SCALAR | mark, 1 + (<cnp.dtype>PLAIN_DTYPES[number]).itemsize)
@@ -326,7 +344,7 @@ cdef class Describer:
         return 0
 
     cdef inline int describe(self, message) except -1:
-        self.flags = 0
+        self.flags = self.arrays_are_approved = self.is_beside_pickle = 0
         extend(&self.records, sizeof(shmring_record))
         if self.write_object(message, True, 0):
             self.describe_pickled(message)
@@ -341,6 +359,8 @@ cdef class Describer:
         self.flags = SHMRING_RECORD_FALLIBLE
         self.pickled += 1
         self.write_tag(PICKLE, 0)
-        if self.write_object(dumps(message), False, 0):
+        parts = dump(message, self.loans)
+        self.arrays_are_approved = self.is_beside_pickle = True
+        if self.write_object(parts, False, 0):
             raise RuntimeError("an array in the message changed while it was being sent")
         return 0

@@ -1,4 +1,5 @@
 # What the encoder and the decoder agree on. A value is a tag byte and then, unaligned, what is listed.
+# Needs: binding/errors
 
 cdef enum Tag:
     NONE
@@ -18,7 +19,7 @@ cdef enum Tag:
     ARRAY  # type number (u8), ndim (u8), order (u8), shape, strides if STRIDED, data
     TENSOR  # an ARRAY value, then its dtype's name or None
     INSTANCE  # its class's module and name, then a TUPLE of its items or a DICT of its attributes
-    PICKLE  # a value (pickle, arrays)
+    PICKLE  # a value (pickle, arrays, the receipt of a loan or None)
     SEEN  # the index of an earlier REMEMBERED value
     REMEMBERED = 128  # added to a tag
 
@@ -32,7 +33,6 @@ cdef enum:
     SMALLEST_BLOCK = 8 << 10
     LARGEST_BODY = 16 << 10
     LONGEST_KEY = 32
-    MOST_DIMENSIONS = 64
 
 # Lengths below this take one byte; the others take this byte and eight more.
 cdef uint8_t LONG_LENGTH = 255
@@ -58,37 +58,13 @@ cdef inline bint has_plain_dtype(cnp.ndarray array) noexcept:
     )
 
 
-def is_plain_array(cnp.ndarray array not None):
-    """Whether the codec writes it itself."""
-    return has_plain_dtype(array)
-
-
-cdef inline cnp.ndarray new_array(dtype, int ndim, Py_ssize_t *shape, Py_ssize_t *strides, char *data, base,
-                                  bint fortran):
-    """Over `data`, which `base` keeps alive; or, if that is NULL, over new memory."""
-    cdef int flags = (cnp.NPY_ARRAY_F_CONTIGUOUS if fortran else 0) | (cnp.NPY_ARRAY_WRITEABLE if data else 0)
-    Py_INCREF(dtype)
-    array = <cnp.ndarray>PyArray_NewFromDescr(<PyTypeObject *>cnp.ndarray, <void *>dtype, ndim, shape,
-                                              strides, data, flags, NULL)
-    if base is not None:
-        cnp.set_array_base(array, base)
-    return array
-
-
-cdef inline char *extend(shmring_buffer *buffer, size_t size) except NULL:
-    cdef char *added = shmring_buffer_extend(buffer, size)
-    if not added:
-        raise MemoryError(f"not enough memory for {buffer.size + size:,} bytes of message")
-    return added
-
-
 cdef inline int hold(shmring_buffer *objects, obj) except -1:
     (<PyObject **>extend(objects, sizeof(PyObject *)))[0] = <PyObject *>obj
     Py_INCREF(obj)
     return 0
 
 
-cdef inline void let_go(shmring_buffer *objects) noexcept:
+cdef inline void release_all(shmring_buffer *objects) noexcept:
     cdef size_t at
     for at in range(objects.size // sizeof(PyObject *)):
         Py_XDECREF((<PyObject **>objects.data)[at])

@@ -7,38 +7,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Fields = tuple[Any, int, np.dtype[Any], tuple[int, ...], tuple[int, ...], str | None]
-
-_MOST_DIMENSIONS = 32  # in numpy 1
-
 
 @cache
 def carrier_of(dtype: Any) -> tuple[np.dtype[Any], str | None]:
     """The numpy dtype that holds a torch dtype's bits, and the torch dtype's name if the two differ."""
     name = str(dtype).removeprefix("torch.")
-    # Not np.dtype(name): other libraries register names such as bfloat16.
+    # np.dtype(name) will not do, since other libraries register names such as bfloat16.
     for code in "?bBhHiIlLefdFD":
         if np.dtype(code).name == name:
             return np.dtype(code), None
     return np.dtype(f"i{dtype.itemsize}"), name
 
 
-def describe(obj: Any) -> Fields | None:
-    """Storage, address, carrier, shape, strides and dtype name, if those are all there is to `obj`.
+def is_torchs_reducer(reducer: object) -> bool:
+    return getattr(reducer, "__module__", None) == "torch.multiprocessing.reductions"
 
-    `Tensor.numpy()` would do, but it makes the sender's tensor unresizable."""
-    torch = sys.modules.get("torch")
-    if torch is None or type(obj) is not getattr(torch, "Tensor", None):
-        return None
-    if not obj.is_cpu or obj.layout is not torch.strided or obj.requires_grad or obj.__dict__:
-        return None
-    if obj.is_quantized or obj.is_nested or obj.is_conj() or obj.is_neg():
-        return None
-    address, shape = obj.data_ptr(), obj.shape
-    if len(shape) > _MOST_DIMENSIONS or (not address and obj.numel()):
-        return None
-    carrier, name = carrier_of(obj.dtype)
-    return obj.untyped_storage(), address, carrier, shape, obj.stride(), name
+
+def run_addresses(
+    start: int, shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int
+) -> NDArray[Any]:
+    """Where each contiguous run of a strided array begins, in C order."""
+    axes, run = list(zip(shape, strides, strict=True)), itemsize
+    while axes and axes[-1][1] == run:
+        run *= axes.pop()[0]
+    addresses = np.array([start], np.uintp)
+    for length, stride in axes:
+        addresses = np.add.outer(addresses, np.arange(length, dtype=np.uintp) * np.uintp(stride)).ravel()
+    return addresses
 
 
 def rebuild(array: NDArray[Any], dtype_name: str | None) -> Any:
@@ -52,14 +47,3 @@ class AsTensor(np.ndarray[Any, Any]):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return rebuild, (self.view(np.ndarray), None)
-
-
-def with_grad(tensor: Any) -> Any:
-    return tensor.requires_grad_()
-
-
-def reduce_by_value(obj: Any) -> Any:
-    """For an object in CPU memory that `describe` refuses, in place of the reducer that would alias it."""
-    if type(obj) is sys.modules["torch"].Tensor and obj.requires_grad and not obj.__dict__:
-        return with_grad, (obj.detach(),)
-    return NotImplemented

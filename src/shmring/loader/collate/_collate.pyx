@@ -217,6 +217,7 @@ cdef tuple field_of(tuple column, key, bint by_key):
     """None if a sample lacks it."""
     cdef Py_ssize_t at
     cdef tuple field = PyTuple_New(len(column))
+    PyObject_GC_UnTrack(<void *>field)  # a key's `__hash__` may let another thread find it half-filled
     for at in range(len(column)):
         sample = column[at]
         if by_key:
@@ -227,10 +228,13 @@ cdef tuple field_of(tuple column, key, bint by_key):
             value = sample[<Py_ssize_t>key]
         Py_INCREF(value)
         PyTuple_SET_ITEM(field, at, value)
+    PyObject_GC_Track(<void *>field)
     return field
 
 
 cdef extern from "Python.h":
+    void PyObject_GC_Track(void *obj)
+    void PyObject_GC_UnTrack(void *obj)
     int Py_EnterRecursiveCall(const char *where) except -1
     void Py_LeaveRecursiveCall()
 

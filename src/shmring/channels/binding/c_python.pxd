@@ -1,0 +1,46 @@
+# What the extension uses of CPython, numpy and libc beyond Cython's own declarations.
+
+from cpython.object cimport PyObject, PyTypeObject
+from libc.stdint cimport uint32_t
+
+cdef extern from "<pthread.h>" nogil:
+    int pthread_atfork(void (*before)() noexcept nogil, void (*parent)() noexcept nogil,
+                       void (*child)() noexcept nogil)
+
+cdef extern from "Python.h":
+    ctypedef struct PyThreadState:
+        PyThreadState *prev
+        PyThreadState *next
+    PyThreadState *PyThreadState_Get()
+    PyThreadState *PyEval_SaveThread()
+    void PyEval_RestoreThread(PyThreadState *thread)
+    int PyGILState_Check() nogil
+    Py_ssize_t reference_count "Py_REFCNT"(PyObject *obj)
+    PyTypeObject *type_of "Py_TYPE"(PyObject *obj)
+    void set_size "Py_SET_SIZE"(PyObject *obj, Py_ssize_t size)
+    void PyObject_GC_Track(void *obj)
+    void PyObject_GC_UnTrack(void *obj)
+    bint PyUnicode_IS_COMPACT(object text)
+    uint32_t PyUnicode_MAX_CHAR_VALUE(object text)
+    object PyUnicode_New(Py_ssize_t length, uint32_t widest)
+
+cdef extern from *:
+    """
+    #define version_tag(type) ((type)->tp_version_tag)
+    #define list_capacity(items) (((PyListObject *)(items))->allocated)
+    """
+    Py_ssize_t list_capacity(PyObject *items)
+    unsigned int version_tag(PyTypeObject *kind)  # changes when the class does; 0 if it has none
+
+cdef extern from "numpy/arrayobject.h":
+    enum:
+        NPY_HALF
+        HOLDS_POINTERS "(NPY_ITEM_REFCOUNT | NPY_NEEDS_INIT)"
+    int PyArray_IntpFromSequence(object shape, Py_ssize_t *lengths, int most) except -1
+    int PyArray_DescrConverter(object description, void *result) except 0
+    # It steals a reference to `descr`.
+    object PyArray_NewFromDescr(PyTypeObject *subtype, void *descr, int ndim, Py_ssize_t *shape,
+                                Py_ssize_t *strides, void *data, int flags, PyObject *parent)
+    object PyArray_Scalar(void *data, void *descr, PyObject *base)
+    void PyArray_ScalarAsCtype(object scalar, void *data)
+    PyObject *PyDataType_METADATA(void *descr)

@@ -1,0 +1,47 @@
+# What the extension uses of csrc/queue.
+
+from libc.stdint cimport int64_t, uint64_t
+
+from .c_memory cimport shmring_buffer, shmring_segment
+
+cdef extern from "queue/queue.h" nogil:
+    struct shmring_settings:
+        uint64_t maxsize, max_row_bytes, copy_out
+    struct shmring_queue:
+        shmring_settings settings
+        shmring_segment segment
+    struct shmring_stats:
+        uint64_t depth, queued_bytes, leased_bytes, committed_bytes, pickled, oversize, put_waits, get_waits
+    int shmring_create(shmring_queue **queue, shmring_settings settings, const char *name)
+    int shmring_open(shmring_queue **queue, int fd)
+    void shmring_close(shmring_queue *queue)
+    shmring_stats shmring_read_stats(shmring_queue *queue)
+    void shmring_count_slow_messages(shmring_queue *queue, uint64_t pickled, uint64_t oversize)
+
+cdef extern from "queue/ring.h" nogil:
+    uint64_t shmring_depth(shmring_queue *queue)
+    int shmring_check_room(shmring_queue *queue, uint64_t count)
+    int shmring_put(shmring_queue *queue, const shmring_buffer *records, uint64_t count)
+    int64_t shmring_take(shmring_queue *queue, shmring_buffer *records, uint64_t most)
+    int shmring_skip(shmring_queue *queue)
+    int shmring_put_back(shmring_queue *queue, const shmring_buffer *records, size_t offset, int64_t deadline)
+    int shmring_close_tail(shmring_queue *queue)
+    int shmring_close_head(shmring_queue *queue)
+    void shmring_interrupt(shmring_queue *queue)
+
+cdef extern from "queue/tasks.h" nogil:
+    bint shmring_finish_one(shmring_queue *queue)
+    bint shmring_is_finished(shmring_queue *queue)
+
+cdef extern from "queue/wait.h" nogil:
+    const int64_t SHMRING_LOCK_GRACE
+    struct shmring_waiter:
+        double timeout
+        uint64_t slots
+        bint has_no_grace, is_watching, has_waited
+    void shmring_waiter_init(shmring_waiter *waiter, double timeout, uint64_t slots)
+    bint shmring_may_wait(shmring_queue *queue, shmring_waiter *waiter, int status)
+    bint shmring_wait(shmring_queue *queue, shmring_waiter *waiter)
+    void shmring_stop_waiting(shmring_queue *queue, shmring_waiter *waiter, bint has_failed)
+    bint shmring_watch(shmring_queue *queue, uint64_t slots)
+    void shmring_wait_until_finished(shmring_queue *queue)

@@ -1,0 +1,348 @@
+# The queue's calls. The docstrings of the public ones are repeated in the stub, for editors.
+# Needs: binding/errors, binding/segment, codec/seal, codec/drafts, codec/decode, binding/handle
+
+cdef double NO_WAIT_AT_ALL = -1  # as a timeout: do not wait even for a lock
+
+cdef enum Source:
+    ONE_OBJECT
+    MANY_OBJECTS
+    A_BUILDER
+    A_LABEL_AND_A_BUILDER
+
+
+cdef inline void start_waiter(shmring_waiter *waiter, double timeout, uint64_t slots) noexcept:
+    shmring_waiter_init(waiter, max(timeout, 0), slots)
+    waiter.has_no_grace = timeout < 0
+
+
+cdef class Endpoint:
+    cdef Handle handle
+    cdef object postponed_error  # met by get_many behind messages that it had to return first
+    cdef uint32_t postponed_by
+
+    cdef inline Handle enter(self):
+        """Begins a call, which the handle's `leave()` must end."""
+        handle = self.handle
+        if handle is None or handle.closed:
+            raise ValueError(f"Queue {self!r} is closed")
+        handle.enter()
+        return handle
+
+    cdef inline Handle counters(self):
+        """For what stays readable after `close()`."""
+        if self.handle is None:
+            raise ValueError(f"Queue {self!r} was never opened")
+        return self.handle
+
+    cdef int wait_for_room(self, Handle handle, shmring_waiter *waiter, uint64_t count) except -1:
+        cdef int status = shmring_check_room(handle.queue, count)
+        waiter.is_watching = True  # encoding may take long
+        while status:
+            handle.wait(waiter, status, self)
+            status = shmring_check_room(handle.queue, count)
+        waiter.is_watching = False
+        handle.stop_waiting(waiter, False)
+        return 0
+
+    cdef inline int send(self, what, Source source, double timeout) except -1:
+        cdef uint64_t count = 1 if source in (ONE_OBJECT, A_BUILDER) else len(<tuple>what)
+        cdef shmring_waiter waiter
+        cdef int status = -1
+        start_waiter(&waiter, timeout, count)
+        encoder = borrow_encoder()
+        handle = self.enter()
+        encoder.sender = handle.memory.id
+        try:
+            handle.trim()
+            # Copying while the queue is still full keeps the consumer fed, but is wasted if we give up.
+            if timeout != INFINITY and shmring_check_room(handle.queue, count):
+                self.wait_for_room(handle, &waiter, count)
+            if source == ONE_OBJECT:
+                encoder.add(handle, what)
+            elif source == MANY_OBJECTS:
+                for message in <tuple>what:
+                    encoder.add(handle, message)
+            else:
+                if source == A_LABEL_AND_A_BUILDER:
+                    label, what = what
+                    encoder.add(handle, label)
+                encoder.describe(what(self._draft))
+                encoder.adopt_drafts(handle)
+                encoder.seal(handle)
+            while count:
+                status = shmring_put(handle.queue, &encoder.records, count)
+                if not status:
+                    break
+                handle.wait(&waiter, status, self)
+                encoder.check_sender(handle)
+            if encoder.pickled or encoder.oversize:
+                shmring_count_slow_messages(handle.queue, encoder.pickled, encoder.oversize)
+        except BaseException:
+            encoder.abandon(handle)
+            raise
+        finally:
+            handle.stop_waiting(&waiter, status != 0)
+            return_encoder(encoder)
+            handle.leave()
+        return 0
+
+    cdef inline int64_t take(self, Handle handle, Decoder decoder, uint64_t most, double timeout) except -1:
+        if self.postponed_error is not None:
+            error, self.postponed_error = self.postponed_error, None
+            if self.postponed_by == handle.memory.id:  # it was not inherited through a fork
+                raise error
+        handle.trim()
+        cdef int64_t taken = handle.take(decoder, most)
+        if taken > 0:
+            return taken
+        cdef shmring_waiter waiter
+        start_waiter(&waiter, timeout, 0)
+        try:
+            while taken < 0:
+                handle.wait(&waiter, taken, self)
+                taken = handle.take(decoder, most)
+        finally:
+            handle.stop_waiting(&waiter, taken < 0)
+        return taken
+
+    cdef inline void end_get(self, Handle handle, Decoder decoder) noexcept:
+        if decoder.offset < decoder.records.size:
+            handle.put_back(decoder)
+        return_decoder(decoder)
+        handle.leave()
+
+    cdef inline receive(self, double timeout):
+        decoder = borrow_decoder(self.handle)
+        handle = self.enter()
+        try:
+            self.take(handle, decoder, 1, timeout)
+            return decoder.decode_next()
+        finally:
+            self.end_get(handle, decoder)
+
+    def put(self, obj, block=True, timeout=None):
+        """Add a snapshot of `obj`, which is in the queue when this returns and outlives its sender.
+
+        If the queue is full, wait for room: up to `timeout` seconds, for ever if that is None, and not at
+        all unless `block`. Raises Full if none comes, ShutDown after `shutdown()`, and pickle's own error
+        for what cannot be sent. Nothing was sent if it raises."""
+        self.send(obj, ONE_OBJECT, timeout_of(block, timeout))
+
+    def put_nowait(self, obj):
+        """The same as `put(obj, False)`."""
+        self.send(obj, ONE_OBJECT, 0)
+
+    def put_many(self, items, block=True, timeout=None):
+        """Add all the items, next to each other, or none of them. It waits and raises as `put` does."""
+        # Another thread could find a tuple that is still being filled from an iterator.
+        messages = tuple(items if type(items) in (tuple, list) else list(items))
+        cdef uint64_t maxsize = self.counters().queue.settings.maxsize
+        if 0 < maxsize < <uint64_t>len(messages):
+            raise ValueError(f"a batch of {len(messages)} can never fit in a queue of maxsize {maxsize}")
+        self.send(messages, MANY_OBJECTS, timeout_of(block, timeout))
+
+    def emplace(self, build, block=True, timeout=None):
+        """Add the message that `build(empty)` returns. It waits and raises as `put` does.
+
+        `empty(shape, dtype, order)` is `numpy.empty` in shared memory. Such an array is sent without a
+        copy, unless something still refers to it."""
+        self.send(build, A_BUILDER, timeout_of(block, timeout))
+
+    def get(self, block=True, timeout=None):
+        """Remove and return the oldest message. Its arrays are writable, and yours to keep.
+
+        If the queue is empty, wait for a message: up to `timeout` seconds, for ever if that is None, and not
+        at all unless `block`. Raises Empty if none comes, and ShutDown once the queue is shut down and empty.
+        After a MemoryError the message is still queued."""
+        return self.receive(timeout_of(block, timeout))
+
+    def get_nowait(self):
+        """The same as `get(False)`."""
+        return self.receive(0)
+
+    def get_many(self, max_items, block=True, timeout=None):
+        """Wait for one message as `get` does, and return a list of all that are there, up to `max_items`.
+
+        A message that cannot be unpickled ends the list, and the next call raises its error."""
+        if index(max_items) < 1:
+            raise ValueError(f"max_items must be at least 1, not {max_items}")
+        cdef uint64_t most = min(index(max_items), INT64_MAX)
+        cdef double seconds = timeout_of(block, timeout)
+        cdef int64_t taken
+        cdef Py_ssize_t count = 0
+        cdef list messages = []
+        decoder = borrow_decoder(self.handle)
+        handle = self.enter()
+        try:
+            taken = self.take(handle, decoder, most, seconds)
+            most = min(most - taken, shmring_depth(handle.queue))
+            while True:
+                while decoder.offset < decoder.records.size:
+                    messages.append(None)  # this may fail, so it comes while the record can be put back
+                    messages[count] = decoder.decode_next()
+                    count += 1
+                decoder.records.size = decoder.offset = 0
+                if not most or decoder.receiver != handle.memory.id:  # unpickling may have forked
+                    break
+                taken = handle.take(decoder, most)
+                if taken < 0:
+                    break
+                most -= taken
+        except Exception as error:
+            if not count:
+                raise
+            if len(messages) > count:
+                messages.pop()
+            if not (isinstance(error, MemoryError) or is_shortage(error)):
+                self.postponed_error, self.postponed_by = error, handle.memory.id
+        finally:
+            self.end_get(handle, decoder)
+        return messages
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        try:
+            return self.receive(INFINITY)
+        except ShutDown:
+            raise StopIteration from None
+
+    def qsize(self):
+        """The number of messages in the queue."""
+        return self.counters().depth()
+
+    def empty(self):
+        """Whether the queue holds no message."""
+        return not self.counters().depth()
+
+    def full(self):
+        """Whether the queue holds `maxsize` messages."""
+        cdef shmring_queue *queue = self.counters().queue
+        return 0 < queue.settings.maxsize <= shmring_depth(queue)
+
+    def stats(self):
+        """A dict of counts over all processes: depth, queued_bytes, leased_bytes, committed_bytes, pickled,
+        oversize, and the calls that found the queue full (put_waits) or empty (get_waits)."""
+        handle = self.enter()
+        cdef shmring_stats stats = shmring_read_stats(handle.queue)
+        handle.leave()
+        return stats
+
+    cdef int retry_until_done(self, int (*step)(shmring_queue *) noexcept nogil, bint at_tail) except -1:
+        cdef shmring_waiter waiter
+        start_waiter(&waiter, INFINITY, at_tail)
+        handle = self.enter()
+        cdef int status = step(handle.queue)
+        try:
+            while status:
+                handle.wait(&waiter, status, self)
+                status = step(handle.queue)
+        finally:
+            handle.leave()
+        return 0
+
+    def shutdown(self, immediate=False):
+        """Make every process's puts raise ShutDown, and its gets too once the queue is empty.
+
+        With `immediate`, what is queued is dropped and counts as done."""
+        self.retry_until_done(shmring_close_tail, True)
+        if immediate:
+            self.retry_until_done(shmring_close_head, False)
+
+    def close(self):
+        """End this object's use of the queue. Its messages, and the arrays that it returned, live on."""
+        if self.handle is not None:
+            self.handle.close()
+
+    def __dealloc__(self):
+        if self.handle is not None:
+            self.handle.close()
+
+    def _draft(self, shape, dtype=float, order="C"):
+        handle = self.enter()
+        try:
+            return new_draft(handle, shape, dtype, order)
+        finally:
+            handle.leave()
+
+    def _emplace_labelled(self, label, build):
+        """Two messages at once, so that the reader knows whose it was if the second fails to unpickle."""
+        self.send((label, build), A_LABEL_AND_A_BUILDER, INFINITY)
+
+    def _skip(self):
+        """Drops the next message unread."""
+        handle = self.counters()
+        if not handle.holds_records():
+            self.retry_until_done(shmring_skip, False)
+            return
+        decoder = borrow_decoder(handle)
+        handle.take(decoder, 1)
+        shmring_free_records(handle.memory, &decoder.records, 0)
+        return_decoder(decoder)
+
+    def _offer(self, obj):
+        """`put_nowait`, without waiting even for a lock."""
+        self.send(obj, ONE_OBJECT, NO_WAIT_AT_ALL)
+
+    def _poll(self):
+        """`get_nowait`, without waiting even for a lock."""
+        return self.receive(NO_WAIT_AT_ALL)
+
+    def _watch(self, bint putting):
+        """Waits briefly, taking nothing. Returns whether `_offer` or `_poll` is worth repeating."""
+        cdef bint is_ready
+        if self.handle is None or self.handle.closed:
+            return True
+        cdef Handle handle = self.enter()
+        with nogil:
+            is_ready = shmring_watch(handle.queue, putting)
+        handle.leave()
+        return is_ready
+
+    def _finish_one(self):
+        return shmring_finish_one(self.counters().queue)
+
+    def _wait_until_finished(self):
+        cdef shmring_queue *queue = self.counters().queue
+        while not shmring_is_finished(queue):
+            with nogil:
+                shmring_wait_until_finished(queue)
+            PyErr_CheckSignals()
+
+    cdef Handle new_handle(self):
+        if self.handle is not None:
+            raise RuntimeError(f"Queue {self!r} is already open")
+        return Handle.__new__(Handle)
+
+    def _create(self, uint64_t maxsize, bint copy_out, uint64_t max_row_bytes, bytes name):
+        cdef const char *file_name = NULL
+        if name is not None:
+            file_name = name
+        handle = self.new_handle()
+        cdef shmring_settings settings = shmring_settings(maxsize, max_row_bytes, copy_out)
+        self.handle = handle.opened(shmring_create(&handle.queue, settings, file_name))
+
+    def _open(self, int descriptor):
+        """Takes over the descriptor."""
+        handle = self.new_handle()
+        self.handle = handle.opened(shmring_open(&handle.queue, descriptor))
+
+    def _open_named(self, bytes name not None):
+        self._open(check(shmring_file_open(name)))
+
+    def _unlink(self, bytes name not None):
+        check(shmring_file_unlink(name, self.counters().memory.inode))
+
+    @property
+    def _descriptor(self):
+        self.enter().leave()
+        return self.handle.memory.fd
+
+    @property
+    def _closed(self):
+        return self.handle is None or self.handle.closed
+
+    @property
+    def _bound(self):
+        return 0 if self.handle is None else self.handle.queue.settings.maxsize
