@@ -9,13 +9,14 @@ enum shmring_record_flag {
     SHMRING_RECORD_FALLIBLE = 2, /* decoding runs foreign code, so nothing is taken along behind it */
     SHMRING_RECORD_SPILLED = 4,  /* the body is in the first block */
     SHMRING_RECORD_OVERSIZE = 8,
+    SHMRING_RECORD_REPEATS = 16, /* an object occurs more than once in it */
 };
 
 /* The body follows, padded to 8 bytes, and then the block ids. */
 struct shmring_record {
     uint32_t size; /* of all three parts */
-    uint32_t blocks : 28;
-    uint32_t flags : 4;
+    uint32_t blocks : 27;
+    uint32_t flags : 5;
 };
 
 _Static_assert(sizeof(struct shmring_record) == 8, "layout changed: bump the format version");

@@ -37,6 +37,7 @@ cdef extern from "memory/record.h" nogil:
         SHMRING_RECORD_FALLIBLE
         SHMRING_RECORD_SPILLED
         SHMRING_RECORD_OVERSIZE
+        SHMRING_RECORD_REPEATS
     struct shmring_record:
         uint32_t size, blocks, flags
     uint64_t *shmring_record_blocks(const shmring_record *record)

@@ -18,7 +18,7 @@ cdef inline dict multiprocessing_reducers():
 
 
 cdef inline bint has_reducer(kind) except -1:
-    return kind in copyreg_reducers or kind in multiprocessing_reducers()
+    return PyDict_Contains(copyreg_reducers, kind) or PyDict_Contains(multiprocessing_reducers(), kind)
 
 
 cdef inline tuple name_if_plain(kind):

@@ -35,7 +35,7 @@ cdef class Decoder:
     cdef uint32_t receiver  # the participant that took the records
     cdef const char *at
     cdef uint64_t *next_block
-    cdef bint copy_out
+    cdef bint copy_out, has_repeats
     cdef shmring_buffer seen
     cdef shmring_buffer leases  # of the record being read, so that a failure frees none of its blocks
 
@@ -189,7 +189,7 @@ cdef class Decoder:
         return instance
 
     cdef read_compound(self, uint8_t tag):
-        cdef bint remembered = tag & REMEMBERED
+        cdef bint remembered = self.has_repeats and tag & REMEMBERED
         cdef Py_ssize_t length
         tag &= REMEMBERED - 1
         if tag == TUPLE:
@@ -252,6 +252,7 @@ cdef class Decoder:
         self.at = <char *>(record + 1)
         self.next_block = shmring_record_blocks(record)
         self.copy_out = self.segment.copy_out or record.flags & SHMRING_RECORD_OVERSIZE
+        self.has_repeats = record.flags & SHMRING_RECORD_REPEATS
         try:
             if record.flags & SHMRING_RECORD_SPILLED:
                 self.at = self.read_block().block.data
@@ -260,7 +261,8 @@ cdef class Decoder:
             self.fail(record, error)
             raise
         self.offset += record.size
-        release_all(&self.seen)
+        if self.has_repeats:
+            release_all(&self.seen)
         if record.blocks:
             release_all(&self.leases)
         return message

@@ -38,12 +38,14 @@ cdef new_draft(Segment segment, shape, dtype, order):
     cdef Py_ssize_t[MOST_DIMENSIONS] lengths
     cdef int axis, ndim = PyArray_IntpFromSequence(shape, lengths, MOST_DIMENSIONS)
     cdef int64_t size = kind.itemsize
-    cdef bint fortran = order is not None and order != "C" and numpy_empty((2, 2), bool, order).flags.fnc
+    cdef bint fortran = order != "C" and numpy_empty((2, 2), bool, order).flags.fnc
     for axis in range(min(ndim, MOST_DIMENSIONS)):
         if lengths[axis] <= 0 or size > INT64_MAX // lengths[axis]:
             size = 0  # the shape is empty or invalid: np.empty deals with it
         size *= lengths[axis]
-    if size < SMALLEST_BLOCK or ndim > MOST_DIMENSIONS or cnp.PyDataType_FLAGS(kind) & HOLDS_POINTERS:
+    if not size or ndim > MOST_DIMENSIONS or cnp.PyDataType_FLAGS(kind) & HOLDS_POINTERS:
         return numpy_empty(shape, kind, order)
+    if size < SMALLEST_BLOCK:
+        return new_array(kind, ndim, lengths, NULL, NULL, None, fortran)
     lease = lease_draft(segment, size)
     return new_array(kind, ndim, lengths, NULL, lease.block.data, lease, fortran)

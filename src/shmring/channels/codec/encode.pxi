@@ -192,9 +192,11 @@ cdef class Describer:
         if not has_plain_dtype(array):
             return NEEDS_PICKLE
         cdef bint is_contiguous = cnp.PyArray_IS_C_CONTIGUOUS(array) or cnp.PyArray_IS_F_CONTIGUOUS(array)
-        if (cnp.PyArray_NBYTES(array) >= SMALLEST_BLOCK or not is_contiguous) and has_other_threads():
-            self.guard_from_resizing(array)
         cdef size_t size = cnp.PyArray_NBYTES(array)
+        if (size >= SMALLEST_BLOCK or not is_contiguous) and has_other_threads():
+            self.guard_from_resizing(array)
+            if <size_t>cnp.PyArray_NBYTES(array) != size:  # making the guard may have let a thread run
+                return NEEDS_PICKLE
         if is_contiguous or (keep_axis_order and is_dense(array)):
             self.write_layout(array, mark, True)
             return self.write_data(array, array.data, size)
@@ -313,6 +315,7 @@ cdef class Describer:
             position = self.recall(obj)
             if position >= 0:
                 self.unsafe_to_hash += type(obj) is not str and type(obj) is not bytes
+                self.flags |= SHMRING_RECORD_REPEATS
                 return self.write_length(SEEN, position)
             mark = REMEMBERED
         if type(obj) is str:
