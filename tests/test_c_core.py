@@ -14,7 +14,7 @@ PROGRAMS = {"test_core": CORE, "test_records": ["records"], "test_kill": CORE}
 KILL_POINTS = sorted(
     {
         name
-        for path in ROOT.glob("csrc/*/*.c")
+        for path in ROOT.glob("csrc/*/*.[ch]")
         for name in re.findall(r'KILL_POINT\("(\w+)"\)', path.read_text())
     }
 )
@@ -78,28 +78,36 @@ def test_the_queue_survives_a_fault_at_every_point(kill_test, fate, point):
     assert run(kill_test, fate, point) == "ok\n"
 
 
-def check_model(folder, producers, consumers, each, kills, *defines):
-    defines += f"-DPRODUCERS={producers}", f"-DCONSUMERS={consumers}", f"-DEACH={each}", f"-DKILLS={kills}"
+def check_model(folder, size, *defines):
+    names = "PRODUCERS", "CONSUMERS", "EACH", "KILLS", "MAXSIZE", "ONE_EACH"
+    defines += tuple(f"-D{name}={value}" for name, value in zip(names, size, strict=True))
     run("spin", *defines, "-a", ROOT / "tests/model/queue.pml", cwd=folder)
     run("gcc", "-O1", "-DSAFETY", "-DCOLLAPSE", "-w", "pan.c", "-o", "pan", cwd=folder)
-    return run("./pan", "-m200000", "-w25", cwd=folder)
+    return run("./pan", "-m200000", "-w24", cwd=folder)
+
+
+RIVAL_PRODUCERS, TWO_SLEEPERS = (3, 0, 1, 1, 3, 0), (1, 2, 2, 1, 2, 1)
 
 
 @needs("spin")
-@pytest.mark.parametrize("size", [(2, 1, 2, 2), (1, 2, 3, 2), (3, 1, 1, 1), (1, 3, 1, 1)], ids=str)
+@pytest.mark.parametrize(
+    "size", [(2, 1, 2, 2, 1, 0), (1, 2, 3, 2, 2, 0), (1, 3, 1, 1, 1, 0), RIVAL_PRODUCERS, TWO_SLEEPERS], ids=str
+)
 def test_the_model_has_no_loss_duplication_or_deadlock(size, tmp_path):
-    report = check_model(tmp_path, *size)
+    report = check_model(tmp_path, size)
     assert "errors: 0" in report and "too small" not in report and "not completed" not in report
 
 
 @needs("spin")
 @pytest.mark.parametrize(
-    ("bug", "finding"),
+    ("bug", "size", "finding"),
     [
-        ("SLEEP_WITHOUT_LOOKING_AGAIN", "invalid end state"),
-        ("TAKEOVER_WITHOUT_COMPARING", "assertion violated"),
-        ("PLACE_WRITTEN_IN_PLACE", "assertion violated"),
+        ("SLEEP_WITHOUT_LOOKING_AGAIN", TWO_SLEEPERS, "invalid end state"),
+        ("LEAVE_WITHOUT_ARMING", TWO_SLEEPERS, "invalid end state"),
+        ("WAKE_UP_NOT_PASSED_ON", TWO_SLEEPERS, "invalid end state"),
+        ("TAKEOVER_WITHOUT_COMPARING", RIVAL_PRODUCERS, "assertion violated"),
+        ("PLACE_WRITTEN_IN_PLACE", (2, 1, 1, 1, 1, 0), "assertion violated"),
     ],
 )
-def test_the_model_finds_a_planted_bug(bug, finding, tmp_path):
-    assert f"pan:1: {finding}" in check_model(tmp_path, 3, 1, 1, 1, f"-DBUG_{bug}")
+def test_the_model_finds_a_planted_bug(bug, size, finding, tmp_path):
+    assert f"pan:1: {finding}" in check_model(tmp_path, size, f"-DBUG_{bug}")

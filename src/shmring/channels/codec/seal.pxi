@@ -11,7 +11,7 @@ cdef class Encoder(Describer):
     cdef uint32_t sender
 
     cdef inline int check_sender(self, Segment segment) except -1:
-        """A reducer, a builder or a signal segmentr may fork, and the child come back into the call."""
+        """A reducer, a builder or a signal handler may fork, and the child come back into the call."""
         if segment.memory.id != self.sender:
             raise RuntimeError("the process forked during this put, which is the parent's to finish")
         return 0
