@@ -67,6 +67,10 @@ def unshare(*options):
     return command
 
 
+def with_mounts(script):
+    return [*unshare("--mount"), "sh", "-c", f'{script} && exec "$@"', "sh"]
+
+
 def descriptors():
     return len(os.listdir("/proc/self/fd"))
 

@@ -91,7 +91,9 @@ RIVAL_PRODUCERS, TWO_SLEEPERS = (3, 0, 1, 1, 3, 0), (1, 2, 2, 1, 2, 1)
 
 @needs("spin")
 @pytest.mark.parametrize(
-    "size", [(2, 1, 2, 2, 1, 0), (1, 2, 3, 2, 2, 0), (1, 3, 1, 1, 1, 0), RIVAL_PRODUCERS, TWO_SLEEPERS], ids=str
+    "size",
+    [(2, 1, 2, 2, 1, 0), (1, 2, 3, 2, 2, 0), (1, 3, 1, 1, 1, 0), RIVAL_PRODUCERS, TWO_SLEEPERS],
+    ids=str,
 )
 def test_the_model_has_no_loss_duplication_or_deadlock(size, tmp_path):
     report = check_model(tmp_path, size)

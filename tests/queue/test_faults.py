@@ -1,4 +1,4 @@
-"""Kills, stops, signals, exits and short resources. tests/c/test_kill.c aims at single instructions."""
+"""Kills, stops, signals and exits. tests/c/test_kill.c aims at single instructions."""
 
 import mmap
 import os
@@ -133,83 +133,6 @@ def test_an_unnamed_queue_leaves_nothing_after_kill_9():
     assert set(os.listdir("/dev/shm")) <= before
 
 
-def with_mounts(script):
-    return [*unshare("--mount"), "sh", "-c", f'{script} && exec "$@"', "sh"]
-
-
-def test_a_docker_sized_dev_shm_limits_only_named_queues():
-    code = """
-        import numpy as np, shmring
-        big = np.ones(100 << 20, np.uint8)
-        unnamed, named = shmring.Queue(), shmring.Queue(name="small")
-        unnamed.put(big)
-        named.put("before")
-        try:
-            named.put(big)
-        except OSError as error:
-            print(error.strerror)
-        for size in 60, 30, 50:  # each needs the memory that the one before left idle
-            named.put(big[: size << 20])
-            print(*map(len, named.get_many(2)))
-        print(unnamed.get().all())
-    """
-    assert run_script(code, *with_mounts("mount -t tmpfs -o size=64m none /dev/shm")).splitlines() == [
-        "not enough space in /dev/shm for 104,857,600 more bytes (No space left on device)",
-        f"6 {60 << 20}",
-        f"{30 << 20}",
-        f"{50 << 20}",
-        "True",
-    ]
-
-
-def test_without_dev_shm_only_named_queues_are_refused():
-    code = """
-        import shmring
-        queue = shmring.Queue()
-        queue.put(bytes(10**6))
-        try:
-            shmring.Queue(name="nowhere")
-        except OSError as error:
-            print(len(queue.get()), error.strerror)
-    """
-    output = run_script(code, *with_mounts("mount -t tmpfs none /dev && mknod /dev/null c 1 3"))
-    assert output == "1000000 named queues need /dev/shm, which is missing"
-
-
-def test_few_descriptors_limit_queues_but_not_arrays():
-    code = """
-        import resource, numpy as np, shmring
-        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
-        queues = []
-        try:
-            while True:
-                queues.append(shmring.Queue())
-        except OSError as error:
-            print(error.strerror)
-        queues[0].put_many(np.ones(9000) for _ in range(500))
-        print(len(queues) > 25, len(queues[0].get_many(999)))
-    """
-    assert run_script(code).splitlines() == ["Too many open files", "True 500"]
-
-
-def test_an_address_space_limit_is_named_and_loses_no_message():
-    code = """
-        import os, resource, numpy as np, shmring
-        queue, array = shmring.Queue(), np.ones(200 << 20, np.uint8)
-        queue.put(array)
-        used = int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGE_SIZE")
-        resource.setrlimit(resource.RLIMIT_AS, (used + (50 << 20), -1))
-        for call in lambda: queue.put(array), queue.get:
-            try:
-                call()
-            except MemoryError as error:
-                print(str(error).split(" for ")[0])
-        resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
-        print(queue.get().all(), queue.empty(), queue.stats()["committed_bytes"] < 201 << 20)
-    """
-    assert run_script(code).splitlines() == ["not enough address space"] * 2 + ["True True True"]
-
-
 def test_the_extension_has_no_kill_points():
     assert b"before_commit" not in Path(shmring.channels._core.__file__).read_bytes()
 
@@ -223,38 +146,3 @@ def test_memory_comes_back_from_a_producer_killed_while_committing_it(queue):
         wait_until(lambda: committed_after_small_traffic() > 64 * MIB)
         producer.kill()
     wait_until(lambda: committed_after_small_traffic() < 3 * MIB)
-
-
-def test_a_child_forked_inside_a_put_does_not_send_it_again(queue):
-    parent = os.getpid()
-
-    def build(empty):
-        array = empty(9000)
-        if child := os.fork():
-            assert os.waitpid(child, 0)[1] == 0
-        return array
-
-    refused = False
-    try:
-        queue.emplace(build)
-    except RuntimeError:
-        refused = True
-    if os.getpid() != parent:
-        os._exit(not refused)
-    assert not refused and len(queue.get_many(9)) == 1
-
-
-def test_a_fork_is_private_under_a_limit_on_private_memory():
-    code = """
-        import os, re, resource, numpy as np, shmring
-        queue = shmring.Queue()
-        queue.put_many([np.ones(3 << 20, np.uint8) for _ in range(9)])
-        array = queue.get_many(9)[-1]  # alone in a mapping of 32 MiB
-        used = int(re.search(r"VmData:\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
-        resource.setrlimit(resource.RLIMIT_DATA, (used + (12 << 20), -1))
-        if not os.fork():
-            array[:] = 9
-            os._exit(0)
-        print(os.wait()[1], array.max())
-    """
-    assert run_script(code) == "0 1"

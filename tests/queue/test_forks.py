@@ -1,0 +1,176 @@
+"""Arrays that are held during a fork are private to each side, and cost no more than before."""
+
+import os
+import subprocess
+import threading
+
+import numpy as np
+import pytest
+from held_arrays import SIZE, churn, received
+from support import FORK, PATIENCE, run_script, run_to_end, running, wait_until
+
+import shmring
+
+
+def test_writes_after_a_fork_stay_on_their_side(queue):
+    array, turn = received(queue, 1), FORK.Barrier(2)
+
+    def child():
+        array[:5000] = 2
+        turn.wait(PATIENCE)
+        assert array.tolist() == [2] * 5000 + [1] * 5000
+
+    with running(child):
+        array[2500:7500] = 3
+        turn.wait(PATIENCE)
+    assert array.tolist() == [1] * 2500 + [3] * 5000 + [1] * 2500
+
+
+def test_the_child_keeps_what_the_parent_drops_and_then_it_is_reused(queue):
+    held, turn = [received(queue, 1)], FORK.Barrier(2)
+
+    def child():
+        turn.wait(PATIENCE)
+        assert (held.pop() == 1).all()
+        turn.wait(PATIENCE)
+        turn.wait(PATIENCE)
+
+    with running(child):
+        held.clear()
+        churn(queue)
+        assert queue.stats()["leased_bytes"] == 8 * SIZE
+        turn.wait(PATIENCE)
+        turn.wait(PATIENCE)
+        assert queue.stats()["leased_bytes"] == 0
+        turn.wait(PATIENCE)
+
+
+def test_the_parent_keeps_what_the_child_drops(queue):
+    held = [received(queue, 1)]
+    run_to_end(lambda: (held.clear(), churn(queue)))
+    churn(queue)
+    assert (held[0] == 1).all()
+
+
+def test_a_grandchild_keeps_an_array_after_its_elders_died(queue):
+    go, verdict = shmring.Queue(), shmring.Queue()
+
+    def elder():
+        array = received(queue, 1)
+        for _ in range(2):
+            if os.fork():
+                os._exit(0)
+        verdict.put("ready")
+        go.get(timeout=PATIENCE)
+        verdict.put(bool((array == 1).all()))
+        os._exit(0)
+
+    if not (child := os.fork()):
+        elder()
+    os.waitpid(child, 0)
+    assert verdict.get(timeout=PATIENCE) == "ready"
+    churn(queue)
+    go.put(None)
+    assert verdict.get(timeout=PATIENCE) is True
+    wait_until(lambda: not queue.stats()["leased_bytes"])
+
+
+def test_forking_while_other_threads_put_and_get():
+    queue, held, wrong = shmring.Queue(4), [], []
+
+    def produce():
+        with pytest.raises(shmring.ShutDown):
+            for number in range(10**9):
+                queue.put(np.full(100_000, number))
+
+    def consume():
+        for number, array in enumerate(queue):
+            held[:] = [*held[-3:], (number, array)]
+            if not (array == number).all():
+                wrong.append(number)
+
+    def child():
+        for number, array in held:
+            assert (array == number).all()
+            array[:] = -1
+
+    threads = [threading.Thread(target=produce), threading.Thread(target=consume)]
+    for thread in threads:
+        thread.start()
+    try:
+        for _ in range(40):
+            run_to_end(child)
+            assert all((array == number).all() for number, array in held[:])
+    finally:
+        queue.shutdown()
+        for thread in threads:
+            thread.join(PATIENCE)
+    held.clear()
+    assert not wrong and queue.stats()["leased_bytes"] == 0
+
+
+def test_an_array_is_safe_across_a_fork_with_no_descriptor_to_spare():
+    code = """
+        import os, resource, numpy as np, shmring
+        queue = shmring.Queue()
+        queue.put(np.ones(10_000))
+        array = queue.get()
+        reader, writer = os.pipe()
+        resource.setrlimit(resource.RLIMIT_NOFILE, (writer + 1, writer + 1))
+        if not os.fork():
+            os.close(writer)
+            os.read(reader, 1)
+            print(array.sum())
+        else:
+            del array
+            queue.stats()
+            queue.put_many([np.zeros(10_000) for _ in range(9)])
+            os.close(writer)
+            os.wait()
+    """
+    assert run_script(code) == "10000.0"
+
+
+def list_what_a_subprocess_inherits(queue):
+    array = received(queue, 1)
+    listing = subprocess.check_output(["ls", "-l", "/proc/self/fd"], close_fds=False, timeout=PATIENCE)
+    assert b"memfd" not in listing and array[0] == 1
+
+
+def test_a_subprocess_inherits_nothing(context, queue):
+    run_to_end(list_what_a_subprocess_inherits, queue, context=context)
+
+
+def test_a_child_forked_inside_a_put_does_not_send_it_again(queue):
+    parent = os.getpid()
+
+    def build(empty):
+        array = empty(9000)
+        if child := os.fork():
+            assert os.waitpid(child, 0)[1] == 0
+        return array
+
+    refused = False
+    try:
+        queue.emplace(build)
+    except RuntimeError:
+        refused = True
+    if os.getpid() != parent:
+        os._exit(not refused)
+    assert not refused and len(queue.get_many(9)) == 1
+
+
+def test_a_fork_is_private_under_a_limit_on_private_memory():
+    code = """
+        import os, re, resource, numpy as np, shmring
+        queue = shmring.Queue()
+        queue.put_many([np.ones(3 << 20, np.uint8) for _ in range(9)])
+        array = queue.get_many(9)[-1]  # alone in a mapping of 32 MiB
+        used = int(re.search(r"VmData:\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
+        resource.setrlimit(resource.RLIMIT_DATA, (used + (12 << 20), -1))
+        if not os.fork():
+            array[:] = 9
+            os._exit(0)
+        print(os.wait()[1], array.max())
+    """
+    assert run_script(code) == "0 1"
