@@ -15,6 +15,7 @@ import numpy as np
 import shmring
 
 MIB = 1 << 20
+BACKLOG_SIZES = [8192] * 512 + [MIB] * 4 + [8 * MIB]
 
 
 def timed(call):
@@ -105,6 +106,22 @@ def stuck_workers_stop_ms():
     return timed(held.clear)
 
 
+def longest_get_ms():
+    """In processor time, while 64 producers' backlog of 1 GiB drains and its memory goes back."""
+    queue, longest = shmring.Queue(), 0.0
+    for _ in range(64):
+        os.waitpid(in_child(lambda: queue.put_many(np.ones(size, np.uint8) for size in BACKLOG_SIZES)), 0)
+    for _ in range(1000):
+        for _ in range(100):
+            queue.put(None)
+            started = time.thread_time()
+            queue.get()
+            longest = max(longest, time.thread_time() - started)
+        time.sleep(0.003)
+    assert queue.stats()["committed_bytes"] < 16 * MIB
+    return longest * 1e3
+
+
 def footprint(sizes):
     """Memory held over the most bytes queued or leased, with a slow consumer."""
     queue, source = shmring.Queue(8), np.ones(max(sizes), np.uint8)
@@ -128,6 +145,7 @@ COSTS = [
     ("an idle waiter", "% of a core", 3, idle_percent),
     ("Ctrl-C in a wait", "ms", 20, ctrl_c_ms),
     ("carrying on after a kill", "ms", 200, recovery_ms),
+    ("the longest get after a backlog", "ms", 3, longest_get_ms),
     ("noticing a dead worker", "ms", 10, worker_death_ms),
     ("stopping stuck workers", "ms", 3, stuck_workers_stop_ms),
     ("footprint, 5 MiB messages", "x", 1, lambda: footprint([5 * MIB])),

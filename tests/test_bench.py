@@ -57,6 +57,13 @@ def test_custom_array_with_several_producers_and_consumers():
     assert "int16[33,101]" in run.stdout
 
 
+def test_the_waiting_suite_gives_cpu_per_message():
+    run = bench("waiting", "-w", "8 waiting, 1000/s")
+
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert "us of CPU" in run.stdout and "mp.Queue" in run.stdout
+
+
 @pytest.mark.parametrize("arguments", ["-w nothing", "--shape 3,0", "--producers 0", "loader --shape 3"])
 def test_bad_options_are_refused(arguments):
     run = bench(*arguments.split())

@@ -1,5 +1,6 @@
 """It is multiprocessing.Queue."""
 
+import importlib.metadata
 import multiprocessing
 import pickle
 import queue as standard
@@ -250,3 +251,40 @@ def test_a_warning_turned_error_sends_nothing():
 def test_importing_loads_nothing_heavy():
     code = "import sys, shmring; print({'asyncio', 'multiprocessing', 'torch'} & set(sys.modules))"
     assert run_script(code) == "set()"
+
+
+def test_a_queue_describes_itself(name, context):
+    named, plain = shmring.JoinableQueue(3, name=name, ctx=context), shmring.Queue(-1)
+    named.put(None)
+    attached = shmring.Queue.attach(name)
+    assert [(queue.name, queue.maxsize) for queue in (attached, plain)] == [(name, 3), (None, 0)]
+    assert repr(named).startswith(f"<JoinableQueue name={name!r} maxsize=3 qsize=1 at 0x")
+    plain.close()
+    assert (plain.closed, named.closed) == (True, False) and repr(plain).startswith("<Queue maxsize=0 closed")
+
+
+def test_a_subclass_may_keep_attributes_of_the_same_names():
+    class Labelled(shmring.Queue):
+        def __init__(self):
+            self.name, self.maxsize, self.closed = "mine", "any", "no"
+            super().__init__(1)
+
+    queue = Labelled()
+    queue.put(1)
+    assert (queue.name, queue.maxsize, queue.closed, queue.full()) == ("mine", "any", "no", True)
+
+
+def test_the_version_is_the_distributions():
+    assert shmring.__version__ == importlib.metadata.version("shmring")
+
+
+def test_the_import_is_refused_without_the_gil():
+    code = """
+        import sys
+        sys._is_gil_enabled = lambda: False
+        try:
+            import shmring
+        except ImportError as error:
+            print(error)
+    """
+    assert run_script(code) == "shmring needs the GIL: run without PYTHON_GIL=0 and -X gil=0"

@@ -5,9 +5,12 @@ import copyreg
 import dataclasses
 import enum
 import multiprocessing
+import os
 import pickle
 import threading
+import time
 import typing
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
@@ -340,3 +343,53 @@ def test_a_large_fortran_pickle_buffer_goes_in_band(queue):
     array = np.arange(90_000.0).reshape(300, 300).T
     queue.put(pickle.PickleBuffer(array))
     assert queue.get_nowait() == array.tobytes("F")
+
+
+class Row(tuple):
+    __slots__ = ()
+    _fields = ("x",)
+
+
+class Cached(tuple):
+    __slots__ = ()
+    _fields = "x", "cache"
+
+    def __new__(cls, x, cache=None):
+        return super().__new__(cls, (x, cache))
+
+    def __getnewargs__(self):
+        return (self[0],)
+
+
+class Backwards(Point):
+    __slots__ = ()
+
+    def __iter__(self):
+        return iter(self[::-1])
+
+
+class Annotated(Point):
+    pass
+
+
+@pytest.mark.parametrize(
+    "message",
+    [Row((1, 2)), Cached(1, "private"), Backwards(1, 2), Annotated(1, 2), os.stat("/"), time.gmtime(0)],
+    ids=lambda message: type(message).__name__,
+)
+def test_tuple_subclasses_arrive_as_through_pickle(message):
+    check_round_trip([message])
+
+
+@pytest.mark.parametrize(
+    "table", [copyreg.dispatch_table, ForkingPickler._extra_reducers], ids=["copyreg", "mp"]
+)
+@pytest.mark.parametrize("value", [np.ones(3), np.ones(9000), np.array(["a"]), np.float32(1)])
+@pytest.mark.parametrize("wrap", [Box, Opaque])
+def test_a_reducer_for_a_numpy_type_applies_while_it_is_registered(queue, monkeypatch, table, value, wrap):
+    check_round_trip(wrap(value))
+    with monkeypatch.context() as patch:
+        patch.setitem(table, type(value), lambda _: (str, ("reduced",)))
+        queue.put(wrap(value))
+    assert queue.get_nowait().content == "reduced"
+    check_round_trip(wrap(value))

@@ -177,3 +177,10 @@ def test_stats_count_for_all_processes():
         "put_waits": 1,
         "get_waits": 1,
     }
+
+
+@pytest.mark.parametrize("rows", [3, 3000])
+def test_empty_takes_an_order(queue, rows):
+    queue.emplace(lambda empty: [empty((rows, 4), order=order) for order in ("C", "F", "f", None)])
+    assert [array.flags.f_contiguous for array in queue.get_nowait()] == [False, True, True, False]
+    pytest.raises(ValueError, queue.emplace, lambda empty: empty((rows, 4), order="X"))

@@ -174,3 +174,96 @@ def test_a_fork_is_private_under_a_limit_on_private_memory():
         print(os.wait()[1], array.max())
     """
     assert run_script(code) == "0 1"
+
+
+def test_address_space_follows_the_data_however_many_forks():
+    code = """
+        import os, numpy as np, shmring
+        from support import mappings
+        size = lambda: int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGE_SIZE")
+        queue, kept, before = shmring.Queue(), [], (size(), mappings())
+        for number in range(400):
+            if not os.fork():
+                queue.put(np.full(1 << 14, number))
+                os._exit(0)
+            kept.append(queue.get())
+            os.wait()
+        assert [array[-1] for array in kept] == list(range(400))
+        print(size() - before[0] < 4 * 400 << 17, mappings() - before[1] < 60)
+    """
+    assert run_script(code) == "True True"
+
+
+def test_scattered_arrays_stay_private_and_their_gaps_are_reused(queue):
+    kept = [received(queue, number) for number in range(400)][::2]
+
+    def child():
+        assert [array[0] for array in kept] == list(range(0, 400, 2))
+        for array in kept:
+            array[:] = -2
+
+    run_to_end(child)
+    for array in kept:
+        array += 1
+    churn(queue, 200)
+    run_to_end(churn, queue, 200)
+    queue.emplace(lambda empty: np.add(kept[1], 1, out=empty(SIZE, int)))
+    assert (queue.get_nowait() == 4).all() and [array[-1] for array in kept] == list(range(1, 400, 2))
+
+
+def test_a_fork_after_close_is_private_too(name):
+    with shmring.Queue(name=name) as queue:
+        held = [received(queue, 1)]
+    turn = FORK.Barrier(2)
+
+    def child():
+        held[0][:5000] = 2
+        turn.wait(PATIENCE)
+        turn.wait(PATIENCE)
+        assert held[0].tolist() == [2] * 5000 + [1] * 5000
+
+    with shmring.Queue.attach(name) as other:
+        with running(child):
+            turn.wait(PATIENCE)
+            assert (held.pop() == 1).all()
+            churn(other)
+            turn.wait(PATIENCE)
+        assert other.stats()["leased_bytes"] == 0
+
+
+def test_memory_is_reused_after_a_fork_with_no_descriptor_to_spare():
+    code = """
+        import os, resource, numpy as np, shmring
+        queue = shmring.Queue()
+        queue.put(np.ones(10_000))
+        array = queue.get()
+        os.close(first_free := os.dup(0))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (first_free, first_free))
+        if not os.fork():
+            os._exit(0)
+        del array
+        print(os.wait()[1], queue.stats()["leased_bytes"])
+    """
+    assert run_script(code) == "0 0"
+
+
+@pytest.mark.parametrize(
+    ("limit", "cause"),
+    [("RLIMIT_DATA, (used - 4096, -1)", "ulimit -d"), ("RLIMIT_NOFILE, (0, 0)", "ulimit -n")],
+)
+def test_a_child_that_cannot_have_private_arrays_ends_and_says_why(limit, cause):
+    code = f"""
+        import os, re, resource, numpy as np, shmring
+        queue = shmring.Queue()
+        queue.put(np.ones(40 << 20, np.uint8))
+        array = queue.get()
+        used = int(re.search(r"VmData:\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
+        os.dup2(1, 2)
+        resource.setrlimit(resource.{limit})
+        if not os.fork():
+            array[:] = 9
+            os._exit(0)
+        print(os.waitstatus_to_exitcode(os.wait()[1]), array.max())
+    """
+    complaint, outcome = run_script(code).splitlines()
+    assert complaint.startswith("This forked process ends") and cause in complaint and outcome == "1 1"

@@ -20,8 +20,7 @@ def test_views_outlive_their_arrays_and_thousands_of_messages(queue):
     assert [view.tolist() for view in views] == [[number] * 2 for number in range(0, 5000, 50)]
 
 
-def test_an_array_outlives_its_queue_and_then_takes_the_descriptors_along():
-    before = descriptors()
+def test_an_array_outlives_its_queue():
     with shmring.Queue() as queue:
         array = received(queue, 3)
     del queue
@@ -29,8 +28,14 @@ def test_an_array_outlives_its_queue_and_then_takes_the_descriptors_along():
     array.flags.writeable = True
     array += 1
     assert (array == 4).all() and array.ctypes.data % 64 == 0
-    del array
-    assert descriptors() <= before
+
+
+def test_arrays_kept_from_closed_queues_cost_no_descriptor_and_leave_no_mapping():
+    before = descriptors(), mappings()
+    kept = [received(shmring.Queue(), number) for number in range(300)]
+    assert descriptors() <= before[0] and [array[-1] for array in kept] == list(range(300))
+    kept.clear()
+    assert mappings() < before[1] + 10
 
 
 def test_kept_arrays_block_nobody_and_cost_no_descriptor_or_mapping_even_across_a_fork():

@@ -1,6 +1,12 @@
 """When memory, address space or descriptors run short, the call says so and no message is lost."""
 
-from support import run_script, with_mounts
+import os
+
+import numpy as np
+import pytest
+from support import run_script, run_to_end, with_mounts
+
+import shmring
 
 
 def test_a_docker_sized_dev_shm_limits_only_named_queues():
@@ -60,3 +66,105 @@ def test_an_address_space_limit_is_named_and_loses_no_message():
         print(queue.get().all(), queue.empty(), queue.stats()["committed_bytes"] < 201 << 20)
     """
     assert run_script(code).splitlines() == ["not enough address space"] * 2 + ["True True True"]
+
+
+@pytest.mark.parametrize(
+    "call", ["[queue.get_nowait()]", "queue.get_many(999)", "[asyncio.run(queue.aget())]"]
+)
+@pytest.mark.parametrize(
+    "large", ["bytes(SIZE)", "'x' * SIZE", "{bytes(SIZE)}", "[np.ones(9000), bytes(SIZE), np.ones(9000)]"]
+)
+def test_a_get_that_cannot_allocate_its_result_loses_nothing(call, large):
+    code = f"""
+        import asyncio, os, pickle, resource, numpy as np, shmring
+        SIZE = 60 << 20
+        queue, messages = shmring.Queue(), ["first", {large}, *range(100)]
+        queue.put(messages[1]), asyncio.run(queue.aget())  # maps the blocks
+        queue.put_many(messages)
+        used = int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGE_SIZE")
+        resource.setrlimit(resource.RLIMIT_AS, (used + (20 << 20), -1))
+        got, failures = [], 0
+        while failures < 3:
+            try:
+                got += {call}
+            except MemoryError as error:
+                failures += "not enough" in str(error)
+        resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+        print(got, queue.qsize(), pickle.dumps(got + queue.get_many(999)) == pickle.dumps(messages))
+    """
+    assert run_script(code) == "['first'] 101 True"
+
+
+SHORT_IN = set()  # pids
+KEPT = []
+
+
+def load_unless_short(array, keep):
+    if keep:
+        KEPT.append(array)
+    if os.getpid() in SHORT_IN:
+        raise MemoryError
+    return array
+
+
+class Hungry:
+    def __init__(self, array, keep=False):
+        self.array, self.keep = array, keep
+
+    def __reduce__(self):
+        return load_unless_short, (self.array, self.keep)
+
+
+@pytest.mark.parametrize("keep", [False, True])
+def test_another_process_gets_what_one_had_no_memory_for(keep):
+    def fail():
+        SHORT_IN.add(os.getpid())
+        pytest.raises(MemoryError, queue.get).match("still queued")
+        for array in KEPT:
+            array[:] = -1
+
+    queue = shmring.JoinableQueue(2)
+    queue.put_many([Hungry(np.ones(9000), keep), "next"])
+    run_to_end(fail)
+    assert queue.full() and queue.stats()["leased_bytes"] == 0
+    assert queue.get_nowait().sum() == 9000 and queue.get_nowait() == "next"
+    KEPT.clear()
+
+
+def test_a_message_that_cannot_even_be_put_back_stays_with_the_queue_object():
+    code = """
+        import numpy as np, shmring
+        class Hungry:
+            def __reduce__(self):
+                return load, ()
+        def load():
+            if filler.closed:
+                return "loaded"
+            raise MemoryError
+        queue, filler = shmring.Queue(name="small"), open("/dev/shm/filler", "wb", 0)
+        queue.put_many([Hungry(), "next"])
+        filler.write(bytes(2 << 20))
+        for _ in range(2):
+            try:
+                queue.get()
+            except MemoryError:
+                print(queue.qsize())
+        filler.close()
+        print(queue.get(), queue.get())
+    """
+    output = run_script(code, *with_mounts("mount -t tmpfs -o size=1m none /dev/shm"))
+    assert output.splitlines() == ["2", "2", "loaded next"]
+
+
+def test_a_batch_that_the_consumer_has_no_memory_for_fails_alone():
+    def collate(number):
+        return Hungry(np.ones(9000)) if number == 1 else number
+
+    SHORT_IN.add(os.getpid())
+    try:
+        batches = iter(shmring.DataLoader(range(4), None, num_workers=1, collate_fn=collate))
+        assert next(batches) == 0
+        pytest.raises(MemoryError, next, batches)
+        assert list(batches) == [2, 3]
+    finally:
+        SHORT_IN.clear()

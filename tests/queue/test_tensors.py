@@ -1,3 +1,4 @@
+from multiprocessing.reduction import ForkingPickler
 from types import SimpleNamespace
 
 import pytest
@@ -6,6 +7,11 @@ from support import MIB, descriptors, run_script, run_to_end
 import shmring
 
 torch = pytest.importorskip("torch")
+
+
+class Tagged(torch.Tensor):
+    pass
+
 
 DTYPES = sorted({dtype for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)}, key=str)
 WRAPPERS = [
@@ -103,3 +109,44 @@ def test_a_tensor_whose_storage_was_freed_is_refused(queue):
 
 def test_a_tensor_may_have_more_axes_than_an_array(send):
     assert send(torch.ones((1,) * 70)).ndim == 70
+
+
+def with_attribute(tensor):
+    tensor.tag = "kept"
+    return tensor
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "dress",
+    [
+        with_attribute,
+        lambda tensor: with_attribute(tensor.as_subclass(Tagged)),
+        lambda tensor: torch.nn.Parameter(tensor, requires_grad=False),
+    ],
+    ids=["attribute", "subclass", "parameter"],
+)
+def test_subclasses_and_attributes_cross_in_every_dtype(queue, dress):
+    for dtype in DTYPES:
+        if not str(dtype).startswith("torch.q"):
+            bits = torch.randint(2, (16384,), dtype=torch.uint8)
+            tensor = dress(bits.view(dtype))
+            queue.put(tensor)
+            got = queue.get_nowait()
+            assert (type(got), got.dtype, vars(got)) == (type(tensor), dtype, vars(tensor))
+            assert torch.equal(got.view(torch.uint8), bits) and not tensor.is_shared()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("size", [0, 3, 9000])
+@pytest.mark.parametrize("method", ["untyped_storage", "storage"])
+def test_a_storage_crosses_by_value(send, method, size):
+    storage = getattr(torch.arange(size), method)()
+    got = send(storage)
+    assert type(got) is type(storage) and got.tolist() == storage.tolist() and not storage.is_shared()
+
+
+def test_a_reducer_for_tensors_applies(queue, monkeypatch):
+    monkeypatch.setitem(ForkingPickler._extra_reducers, torch.Tensor, lambda tensor: (str, ("reduced",)))
+    queue.put([torch.ones(3)])
+    assert queue.get_nowait() == ["reduced"]

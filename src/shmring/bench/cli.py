@@ -9,13 +9,19 @@ from pathlib import Path
 
 import numpy as np
 
-from . import features_suite, loader_suite, queue_suite, records_suite, report
+from . import features_suite, loader_suite, queue_suite, records_suite, report, waiting_suite
 from .contest import Result, Row, measure
 from .isolation import MISSING
 from .transfer import Layout
 from .workloads import array_workload
 
-DEFAULT_SECONDS = {"queue": 0.1, "features": 0.2, "loader": 0.5, "records": 0.2}
+DEFAULT_SECONDS = {"queue": 0.1, "features": 0.2, "waiting": 0.5, "loader": 0.5, "records": 0.2}
+OTHER_SUITES = {
+    "features": features_suite.rows,
+    "waiting": waiting_suite.rows,
+    "loader": loader_suite.rows,
+    "records": records_suite.rows,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -37,8 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if options.suite != "queue":
         if options.shape or layout != Layout():
             parser.error("--shape, --producers and --consumers are for the queue suite")
-        suites = {"features": features_suite.rows, "loader": loader_suite.rows, "records": records_suite.rows}
-        rows = list(suites[options.suite]())
+        rows = list(OTHER_SUITES[options.suite]())
     elif options.shape:
         dtype = np.dtype(np.float32) if options.dtype is None else options.dtype
         name = f"{dtype}[{','.join(map(str, options.shape))}]"

@@ -24,7 +24,7 @@ def _exit_if_unsafe():
     cdef const char *failure = shmring_fork_failure()
     if failure:
         try:
-            os.write(2, b"This forked process ends: it inherited arrays from a queue, and " + failure + b".\n")
+            os.write(2, b"This forked process ends: it inherited arrays from a queue, and %b.\n" % failure)
         finally:
             os._exit(1)
 

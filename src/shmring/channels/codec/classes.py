@@ -9,7 +9,7 @@ _HOOKS = {
     *("__new__", "__class__", "__getattr__", "__getattribute__", "__reduce__", "__reduce_ex__"),
     *("__getstate__", "__setstate__", "__getnewargs__", "__getnewargs_ex__"),
 }
-_GENERATED_GETNEWARGS = namedtuple("Sample", "").__getnewargs__.__code__
+_GENERATED_GETNEWARGS = vars(namedtuple("Sample", ""))["__getnewargs__"].__code__
 
 
 class _Plain:

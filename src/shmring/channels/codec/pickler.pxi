@@ -37,9 +37,13 @@ cdef class MessagePickler:
             return self.reduce_torchs(obj, reducer) if is_torchs_reducer(reducer) else reducer(obj)
         if type(obj) is Values:
             return self.beside_pickle(obj.tensor)
+        if PyFunction_Check(obj) and (obj.__module__, obj.__name__) == ("torch._utils", "_rebuild_tensor_v3"):
+            return itself, (tensors.rebuild_in_newer_dtype,)
         if type(obj) is not cnp.ndarray or type(obj) in copyreg_reducers:
             return NotImplemented
-        return self.beside_pickle(obj) if has_plain_dtype(<cnp.ndarray>obj) else pickling.reduce_other_dtype(obj)
+        if has_plain_dtype(<cnp.ndarray>obj):
+            return self.beside_pickle(obj)
+        return pickling.reduce_other_dtype(obj)
 
 
 cdef tuple dump(message, list loans):

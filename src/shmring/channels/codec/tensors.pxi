@@ -36,7 +36,7 @@ cdef bint is_plain_tensor(obj) except -1:
 @cython.no_gc
 @cython.internal
 cdef class TensorMemory:
-    """Where a plain tensor's values lie in its storage. `Tensor.numpy()` would make the tensor unresizable."""
+    """Where a plain tensor's values lie in its storage. `Tensor.numpy()` would make it unresizable."""
 
     cdef object storage, dtype_name
     cdef cnp.ndarray layout  # its data pointer is never read through

@@ -42,6 +42,15 @@ def rebuild(array: NDArray[Any], dtype_name: str | None) -> Any:
     return tensor if dtype_name is None else tensor.view(getattr(torch, dtype_name))
 
 
+def rebuild_in_newer_dtype(storage: Any, *arguments: Any) -> Any:
+    """Stands in for torch's `_rebuild_tensor_v3`, which is given an untyped storage and fails unless a typed
+    one arrives, as it does from `torch.load`."""
+    torch = sys.modules["torch"]
+    if isinstance(storage, torch.UntypedStorage):
+        storage = torch.TypedStorage(wrap_storage=storage, dtype=torch.uint8, _internal=True)
+    return torch._utils._rebuild_tensor_v3(storage, *arguments)
+
+
 class AsTensor(np.ndarray[Any, Any]):
     """An array that arrives as a tensor. Making a tensor only to send it costs ten times as much."""
 
