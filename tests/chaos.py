@@ -42,7 +42,8 @@ def check_payload(number, payload):
     else:
         array = np.asarray(getattr(payload, "payload", payload))
         assert len(array) == 1 + number * 7919 % 40_000 and array.min() == array.max() == number, (
-            "torn message"
+            f"torn {type(payload).__name__} {number} of {len(array)}: "
+            f"{array[array != number]} at {np.flatnonzero(array != number)}"
         )
 
 

@@ -56,6 +56,8 @@ static const char *prepare_for_fork(struct shmring_segment *segment)
 {
     segment->has_forked_leases = true;
     shmring_lineage_retain(&segment->retains_lineage);
+    if (segment->fd >= 0 && shmring_file_status(segment->fd).inode != segment->inode)
+        return "something has closed that queue's file descriptor (close the queue first)";
     if (!shmring_make_views_private(segment))
         return "there is no room for private copies of them (see ulimit -d and -v, vm.overcommit_memory and "
                "vm.max_map_count)";

@@ -51,12 +51,22 @@ static uint64_t private_neighbours(const struct shmring_view *view, uint64_t slo
            (slot + 1 < view->end && shmring_bit(view->is_private, slot + 1));
 }
 
+/* Dropping the pages keeps the mapping in one piece, but a sandbox may zero them instead. */
+static bool undo_writes(struct shmring_segment *segment, struct shmring_view *view, uint64_t slot)
+{
+    uint64_t capacity = shmring_capacity(view->id);
+    if (segment->fd < 0 || !segment->header->is_overlaid)
+        return shmring_drop_private_pages(address_of(view, slot), capacity);
+    return shmring_remap_private(segment->fd, shmring_block_offset(segment, view->id + slot), capacity,
+                                 address_of(view, slot));
+}
+
 /* Makes a copy-on-write slot show the file again. It turns shared, unless that would cost too many mappings. */
 static bool reset_slot(struct shmring_segment *segment, struct shmring_view *view, uint64_t slot)
 {
     uint64_t capacity = shmring_capacity(view->id), neighbours = private_neighbours(view, slot);
     bool stays_private = segment->fd < 0 || (neighbours == 2 && view->private_runs >= MOST_PRIVATE_RUNS);
-    if (stays_private && shmring_drop_private_pages(address_of(view, slot), capacity))
+    if (stays_private && undo_writes(segment, view, slot))
         return true;
     if (segment->fd < 0 || !shmring_remap_shared(segment->fd, shmring_block_offset(segment, view->id + slot), capacity,
                                                  address_of(view, slot)))

@@ -213,7 +213,7 @@ def test_abandoned_iterators_leave_nothing_even_if_a_batch_of_each_is_kept():
             next(iter(loader))
         print(descriptors() - before, mappings() - mapped < 20, child_pids(), threading.active_count())
     """
-    assert run_script(code).splitlines() == ["2 True", "0 True set() 1"]
+    assert run_script(code).splitlines() == ["1 True", "0 True set() 1"]
 
 
 @pytest.mark.parametrize("option", ["persistent_workers", "load_indefinitely", "early_preload"])

@@ -7,7 +7,7 @@ import threading
 import numpy as np
 import pytest
 from held_arrays import SIZE, churn, received
-from support import FORK, PATIENCE, run_script, run_to_end, running, wait_until
+from support import FORK, PATIENCE, descriptors, run_script, run_to_end, running, wait_until
 
 import shmring
 
@@ -267,3 +267,58 @@ def test_a_child_that_cannot_have_private_arrays_ends_and_says_why(limit, cause)
     """
     complaint, outcome = run_script(code).splitlines()
     assert complaint.startswith("This forked process ends") and cause in complaint and outcome == "1 1"
+
+
+def test_a_child_never_maps_a_file_that_took_the_queues_descriptor(tmp_path):
+    (tmp_path / "other").write_bytes(bytes(9 << 20))
+    code = f"""
+        import os, numpy as np, shmring
+        queue = shmring.Queue()
+        queue.put(np.ones(9000))
+        array = queue.get()
+        os.dup2(os.open({str(tmp_path / "other")!r}, os.O_RDWR), queue._descriptor)
+        os.dup2(1, 2)
+        if not os.fork():
+            os._exit(0)
+        print(os.waitstatus_to_exitcode(os.wait()[1]), array.min(), flush=True)
+        os._exit(0)
+    """
+    complaint, outcome = run_script(code).splitlines()
+    assert "closed that queue's file descriptor" in complaint and outcome == "1 1.0"
+
+
+def test_a_child_forked_inside_a_get_does_not_take_the_parents_arrays(queue, monkeypatch):
+    torch, parent, statuses = pytest.importorskip("torch"), os.getpid(), []
+
+    def fork_and_convert(array, convert=torch.from_numpy):
+        if child := os.fork():
+            statuses.append(os.waitpid(child, 0)[1])
+        return convert(array)
+
+    monkeypatch.setattr(torch, "from_numpy", fork_and_convert)
+    queue.put([torch.ones(3), np.ones(SIZE)])
+    refused = False
+    try:
+        got = queue.get_nowait()
+    except RuntimeError:
+        refused = True
+    if os.getpid() != parent:
+        os._exit(not refused)
+    assert statuses == [0] and got[1].sum() == SIZE
+
+
+def test_a_child_can_close_a_queue_that_another_thread_was_waiting_on():
+    def child():
+        before = descriptors()
+        queue.close()
+        assert descriptors() < before
+
+    queue = shmring.Queue()
+    waiter = threading.Thread(target=queue.get)
+    waiter.start()
+    try:
+        wait_until(lambda: queue.stats()["get_waits"])
+        run_to_end(child)
+    finally:
+        queue.put(None)
+        waiter.join(PATIENCE)

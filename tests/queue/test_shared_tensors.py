@@ -2,11 +2,23 @@
 
 import gc
 import multiprocessing
+import os
 import resource
+import signal
+import subprocess
 import threading
 
 import pytest
-from support import PATIENCE, descriptors, run_script, run_to_end, running, wait_until
+from support import (
+    PATIENCE,
+    descriptors,
+    python_command,
+    run_script,
+    run_to_end,
+    running,
+    unshare,
+    wait_until,
+)
 
 import shmring
 
@@ -93,22 +105,6 @@ def test_a_received_tensor_can_be_passed_on_shared(queue):
     assert tensor.tolist() == [1, 1, 1]
 
 
-def test_the_file_system_strategy_shares_too():
-    code = """
-        import os, shmring, torch
-        torch.multiprocessing.set_sharing_strategy("file_system")
-        queue = shmring.Queue()
-        if not os.fork():
-            queue.get().add_(1)
-            os._exit(0)
-        tensor = torch.zeros(3).share_memory_()
-        queue.put(tensor)
-        os.wait()
-        print(tensor.tolist())
-    """
-    assert run_script(code) == "[1.0, 1.0, 1.0]"
-
-
 def test_a_tensor_over_a_mapped_file_crosses_by_value(queue, tmp_path):
     tensor = torch.from_file(str(tmp_path / "file"), shared=True, size=9000).fill_(1)
     queue.put(tensor)
@@ -151,3 +147,58 @@ def test_a_receiver_without_a_free_descriptor_loses_nothing(queue):
         tensor = shared(3)
         queue.put(tensor)
     assert tensor.tolist() == [1, 1, 1]
+
+
+def test_a_stopped_sender_delays_no_receiver(queue):
+    def send():
+        tensor = shared(3)
+        queue.put(tensor)
+        os.kill(os.getpid(), signal.SIGSTOP)
+        assert tensor.tolist() == [1, 1, 1]
+
+    with running(send) as sender:
+        os.waitpid(sender.pid, os.WUNTRACED)
+        queue.get_nowait().add_(1)
+        os.kill(sender.pid, signal.SIGCONT)
+
+
+def test_a_tensor_stays_shared_across_pid_namespaces(name):
+    queue, tensor = shmring.Queue(name=name), shared(3)
+    queue.put(tensor)
+    receiver = python_command(f"import shmring; shmring.Queue.attach({name!r}).get().add_(1)")
+    subprocess.run([*unshare("--pid", "--fork", "--mount-proc"), *receiver], check=True, timeout=PATIENCE)
+    assert tensor.tolist() == [1, 1, 1]
+
+
+def test_an_expanded_shared_tensor_is_not_spelt_out(queue):
+    run_to_end(lambda: queue.put(shared(1000).add_(1).expand(100_000, 1000)))
+    assert queue.stats()["queued_bytes"] < 10_000
+    got = queue.get_nowait()
+    assert got.shape == (100_000, 1000) and got[-1].sum() == 1000
+
+
+@pytest.mark.parametrize("strategy", ["file_descriptor", "file_system"])
+def test_a_receiver_without_address_space_gets_the_shared_tensor_later(strategy):
+    code = f"""
+        import os, resource, shmring, torch
+        torch.set_num_threads(1)
+        torch.multiprocessing.set_sharing_strategy({strategy!r})
+        queue = shmring.Queue()
+        queue.put([torch.zeros(1).share_memory_(), torch.zeros(10 << 20)]), queue.get()  # maps the block
+        if not os.fork():
+            while queue.empty():
+                pass
+            used = int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGE_SIZE")
+            resource.setrlimit(resource.RLIMIT_AS, (used + (20 << 20), -1))
+            try:
+                queue.get()
+            except MemoryError:
+                resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+                queue.get().add_(1)
+            os._exit(0)
+        tensor = torch.zeros(10 << 20).share_memory_()
+        queue.put(tensor)
+        os.wait()
+        print(tensor.min().item())
+    """
+    assert run_script(code) == "1.0"

@@ -168,3 +168,28 @@ def test_a_batch_that_the_consumer_has_no_memory_for_fails_alone():
         assert list(batches) == [2, 3]
     finally:
         SHORT_IN.clear()
+
+
+def test_a_message_that_stays_with_the_queue_object_wakes_another_thread():
+    code = """
+        import threading, time, shmring
+        class Hungry:
+            def __reduce__(self):
+                return load, ()
+        def load():
+            if threading.current_thread() is waiter:
+                return "loaded"
+            waiter.start()
+            while not queue.stats()["get_waits"]:
+                time.sleep(0.001)
+            raise MemoryError
+        queue, filler = shmring.Queue(name="small"), open("/dev/shm/filler", "wb", 0)
+        waiter = threading.Thread(target=lambda: print(queue.get(timeout=30)))
+        queue.put(Hungry())
+        filler.write(bytes(2 << 20))
+        try:
+            queue.get()
+        except MemoryError:
+            waiter.join()
+    """
+    assert run_script(code, *with_mounts("mount -t tmpfs -o size=1m none /dev/shm")) == "loaded"

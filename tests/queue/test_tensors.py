@@ -150,3 +150,20 @@ def test_a_reducer_for_tensors_applies(queue, monkeypatch):
     monkeypatch.setitem(ForkingPickler._extra_reducers, torch.Tensor, lambda tensor: (str, ("reduced",)))
     queue.put([torch.ones(3)])
     assert queue.get_nowait() == ["reduced"]
+
+
+def test_a_tensor_whose_whole_storage_was_freed_arrives_as_through_pickle(send):
+    tensor = torch.ones(3, 4)
+    tensor.untyped_storage().resize_(0)
+    assert send(tensor).shape == (3, 4)
+
+
+class TooLarge:
+    def __reduce__(self):
+        return torch.empty, (1 << 50,)
+
+
+def test_torchs_own_error_for_no_memory_loses_no_message(queue):
+    queue.put(TooLarge())
+    pytest.raises(MemoryError, queue.get_nowait).match("still queued")
+    assert queue.qsize() == 1

@@ -1,11 +1,13 @@
 """The channels' exceptions and warnings."""
 
 import errno
+import os
 import queue
 import sys
 import warnings
 
 MEGABYTE = 1 << 20
+_SHORTAGES = errno.ENOMEM, errno.EMFILE, errno.ENFILE
 
 if sys.version_info >= (3, 13):
     ShutDown = queue.ShutDown
@@ -29,6 +31,8 @@ def warn_oversize(size: int, limit: int) -> None:
 
 
 def is_shortage(error: BaseException) -> bool:
-    """Whether memory or descriptors ran out. A get that raises such an error has left its message queued."""
-    codes = errno.ENOMEM, errno.EMFILE, errno.ENFILE
-    return isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno in codes)
+    """Whether memory or descriptors ran out. A get that meets such an error leaves its message queued."""
+    if type(error) is RuntimeError:  # torch has no class for these
+        text = str(error)
+        return "std::bad_alloc" in text or any(os.strerror(code) in text for code in _SHORTAGES)
+    return isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno in _SHORTAGES)

@@ -37,7 +37,9 @@ def _file_name(name: str) -> Iterator[bytes]:
         raise TypeError(f"a queue's name must be a str, not {type(name).__name__}")
     encoded = os.fsencode(name.removeprefix("/"))
     if encoded in (b"", b".", b"..") or b"/" in encoded or b"\0" in encoded or len(encoded) > _LONGEST_NAME:
-        raise ValueError(f"invalid queue name {name!r}: use 1 to {_LONGEST_NAME} bytes, with no '/' or NUL")
+        raise ValueError(
+            f"invalid queue name {name!r}: use a file name of 1 to {_LONGEST_NAME} bytes, with no '/'"
+        )
     try:
         yield encoded
     except OSError as error:

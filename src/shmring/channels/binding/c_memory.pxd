@@ -66,6 +66,11 @@ cdef extern from "memory/reclaim.h" nogil:
     bint shmring_trim_is_due(shmring_segment *segment)
     void shmring_trim(shmring_segment *segment)
 
+cdef extern from "memory/lineage.h" nogil:
+    struct Lineage "shmring_lineage":
+        uint32_t generation
+    Lineage shmring_lineage
+
 cdef extern from "memory/lease.h" nogil:
     struct shmring_lease:
         char *data

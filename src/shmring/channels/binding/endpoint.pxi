@@ -292,7 +292,7 @@ cdef class Endpoint:
     def _watch(self, bint putting):
         """Waits briefly, taking nothing. Returns whether `_offer` or `_poll` is worth repeating."""
         cdef bint is_ready
-        if self.handle is None or self.handle.closed:
+        if self.handle is None or self.handle.closed or (not putting and self.handle.holds_records()):
             return True
         cdef Handle handle = self.enter()
         with nogil:

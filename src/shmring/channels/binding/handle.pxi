@@ -43,6 +43,7 @@ cdef class Handle(Segment):
         if self.closed:
             return
         self.closed = True
+        self.forget_inherited_calls()
         if self.calls:
             shmring_interrupt(self.queue)
         self.calls += 1
@@ -67,7 +68,9 @@ cdef class Handle(Segment):
             PyErr_CheckSignals()
             if self.closed:
                 raise ValueError(f"Queue {owner!r} is closed")
-            check(shmring_join(self.memory))  # a signal handler may have forked
+            if not self.memory.id:  # a signal handler has forked
+                self.enter()
+            is_ready |= not waiter.slots and self.holds_records()
         return 0
 
     cdef inline void stop_waiting(self, shmring_waiter *waiter, bint has_failed) noexcept:
@@ -116,3 +119,4 @@ cdef class Handle(Segment):
         elif status:
             self.held, records[0] = records[0], self.held
             self.holder = self.memory.id
+            shmring_interrupt(self.queue)  # other threads may be waiting

@@ -9,6 +9,7 @@ cdef class Segment:
 
     cdef shmring_segment *memory
     cdef Py_ssize_t calls  # in progress; they put off detaching
+    cdef uint32_t generation  # of the process that made those calls
     cdef bint closed
     cdef bint copy_out
     cdef uint64_t max_row_bytes
@@ -17,16 +18,23 @@ cdef class Segment:
 
     def __cinit__(self):
         self.drafts = {}
+        self.generation = shmring_lineage.generation
+
+    cdef inline void forget_inherited_calls(self) noexcept:
+        """The threads that made them do not exist in a forked child."""
+        if self.generation != shmring_lineage.generation:
+            self.generation, self.calls = shmring_lineage.generation, 0
 
     cdef inline int enter(self) except -1:
         """Begins a call, which `leave()` must end."""
         if not self.memory.id:
+            self.forget_inherited_calls()
             check(shmring_join(self.memory))
         self.calls += 1
         return 0
 
     cdef inline void leave(self) noexcept:
-        self.calls -= 1
+        self.calls -= self.calls > 0  # a call that has forked may have been forgotten
         if self.closed and not self.calls:
             shmring_segment_detach(self.memory)
 

@@ -5,6 +5,7 @@
 # Messages tend to repeat their dict keys: these need no allocating and no hashing.
 cdef list RECENT_KEYS = [""] * 256
 cdef object rebuild_tensor = tensors.rebuild
+cdef str STILL_QUEUED = "not enough memory to receive a message; it is still queued"
 
 
 cdef inline int append_within_capacity(list items, item) except -1:
@@ -59,6 +60,8 @@ cdef class Decoder:
         return length
 
     cdef inline Lease read_block(self):
+        if self.segment.memory.id != self.receiver:
+            raise RuntimeError("the process forked during this get, which is the parent's to finish")
         cdef Lease lease = Lease.__new__(Lease)
         hold(&self.leases, lease)
         lease.open(self.segment, self.next_block[0])
@@ -290,7 +293,9 @@ cdef class Decoder:
         if should_keep and not is_kept:
             raise RuntimeError("a message was lost: memory ran out both for reading it and for keeping it")
         if is_kept and type(error) is MemoryError and not error.args:
-            error.args = ("not enough memory to receive a message; it is still queued",)
+            error.args = (STILL_QUEUED,)
+        elif is_kept and type(error) is RuntimeError:
+            raise MemoryError(STILL_QUEUED) from error
         return 0
 
     cdef bint recover_block(self, size_t number, uint64_t *block) noexcept:

@@ -1,8 +1,9 @@
 """Lends file descriptors to whoever receives a message, for as long as the sender lives.
 
-The sender keeps their owners alive until the receiver settles the loan, and hands a descriptor over on
-request, from a thread that runs only while there are loans. multiprocessing's own way needs a duplicate
-descriptor for each message, serves only related processes, and cannot be asked twice."""
+The sender keeps their owners alive until the receiver settles the loan. The receiver opens a descriptor
+through /proc, or else asks a thread in the sender, which runs only while there are loans. multiprocessing's
+own way needs a duplicate descriptor for each message, serves only related processes, and cannot be asked
+twice."""
 
 import errno
 import os
@@ -11,6 +12,7 @@ import struct
 import threading
 import time
 from contextlib import suppress
+from typing import NamedTuple
 
 Receipt = tuple[bytes, bytes]  # the sender's address, and the secret that names the loan
 
@@ -18,6 +20,21 @@ _REQUEST = struct.Struct("16si")  # the secret, and which descriptor
 _SETTLE = -1
 _IDLE_SECONDS = 1.0
 _BACKLOG = 4096
+
+
+class Lent(NamedTuple):
+    """One descriptor of a loan."""
+
+    receipt: Receipt
+    number: int
+    pid: int
+    descriptor: int
+    file: tuple[int, int]
+
+
+def _identify(file: str | int) -> tuple[int, int]:
+    status = os.stat(file)
+    return status.st_dev, status.st_ino
 
 
 class _Lender:
@@ -71,7 +88,8 @@ class _Lender:
         if number == _SETTLE:
             self.loans.pop(secret, None)
         elif loan := self.loans.get(secret):
-            socket.send_fds(connection, [b"y"], [loan.descriptors[number]])
+            rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", loan.descriptors[number])
+            connection.sendmsg([b"y"], [rights], socket.MSG_NOSIGNAL)  # send_fds ignores its flags
         else:
             connection.send(b"n", socket.MSG_NOSIGNAL)
 
@@ -94,10 +112,11 @@ class Loan:
         self._owners.append(owner)
         return self.receipt
 
-    def lend(self, descriptor: int, owner: object) -> tuple[Receipt, int]:
-        """Returns the arguments for `borrow`."""
+    def lend(self, descriptor: int, owner: object) -> Lent:
         self.descriptors.append(descriptor)
-        return self.keep(owner), len(self.descriptors) - 1
+        return Lent(
+            self.keep(owner), len(self.descriptors) - 1, os.getpid(), descriptor, _identify(descriptor)
+        )
 
     def cancel(self) -> None:
         """For a message that was not sent."""
@@ -112,12 +131,20 @@ def _ask(connection: socket.socket, receipt: Receipt, number: int) -> None:
     connection.send(_REQUEST.pack(secret, number), socket.MSG_NOSIGNAL)
 
 
-def borrow(receipt: Receipt, number: int) -> int | None:
-    """Returns a descriptor that the caller must close, or None if the sender has gone."""
+def _open_through_proc(lent: Lent) -> int | None:
+    """This works while the sender is stopped or busy, but not across PID namespaces."""
+    path = f"/proc/{lent.pid}/fd/{lent.descriptor}"
+    with suppress(OSError):
+        if _identify(path) == lent.file:  # opening some other process's file could have effects
+            return os.open(path, os.O_RDWR | os.O_NONBLOCK)
+    return None
+
+
+def _request(lent: Lent) -> int | None:
     while True:  # a connection that breaks proves nothing, but a dead sender refuses the next
         with socket.socket(socket.AF_UNIX) as connection, suppress(BrokenPipeError, ConnectionResetError):
             try:
-                _ask(connection, receipt, number)
+                _ask(connection, lent.receipt, lent.number)
             except ConnectionRefusedError:
                 return None
             answer, descriptors, _, _ = socket.recv_fds(connection, 1, 1)
@@ -125,6 +152,16 @@ def borrow(receipt: Receipt, number: int) -> int | None:
                 raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
             if answer:
                 return descriptors[0] if descriptors else None
+
+
+def borrow(lent: Lent) -> int | None:
+    """Returns a descriptor that the caller must close, or None if the sender has gone."""
+    for fetch in _open_through_proc, _request:
+        if (descriptor := fetch(lent)) is not None:
+            if _identify(descriptor) == lent.file:
+                return descriptor
+            os.close(descriptor)
+    return None
 
 
 def settle(receipt: Receipt) -> None:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import torch
 import torch.multiprocessing.reductions
 
-from .loans import Loan, Receipt, borrow
+from ..errors import is_shortage
+from .loans import Lent, Loan, borrow
 from .pickling import Values, itself
 
 _theirs: Any = torch.multiprocessing.reductions
@@ -20,18 +21,14 @@ _Storage: Any = torch.UntypedStorage
 class _ByDescriptor(NamedTuple):
     key: tuple[int, int]
     size: int
-    receipt: Receipt
-    number: int
+    lent: Lent
 
     def open(self) -> Any:
-        descriptor = borrow(self.receipt, self.number)
+        descriptor = borrow(self.lent)
         if descriptor is None:
             return None
         try:
-            is_same_file = _theirs.fd_id(descriptor) == self.key
-            return _Storage._new_shared_fd_cpu(descriptor, self.size) if is_same_file else None
-        except RuntimeError as error:
-            raise MemoryError(f"could not map a shared tensor of {self.size:,} bytes") from error
+            return _Storage._new_shared_fd_cpu(descriptor, self.size)
         finally:
             os.close(descriptor)
 
@@ -46,7 +43,9 @@ class _ByName(NamedTuple):
     def open(self) -> Any:
         try:
             return _Storage._new_shared_filename_cpu(self.manager, self.key, self.size)
-        except RuntimeError:
+        except RuntimeError as error:
+            if is_shortage(error):
+                raise
             return None  # its last user has gone
 
 
@@ -66,7 +65,7 @@ def _lend(storage: Any, loan: Loan) -> _Handle | None:
     else:
         if descriptor < 0:
             return None
-        handle = _ByDescriptor(_theirs.fd_id(descriptor), storage.nbytes(), *loan.lend(descriptor, storage))
+        handle = _ByDescriptor(_theirs.fd_id(descriptor), storage.nbytes(), loan.lend(descriptor, storage))
     _theirs.shared_cache[handle.key] = _theirs.StorageWeakRef(storage)
     return handle
 
@@ -84,10 +83,14 @@ def _tensor_over(storage: Any, dtype: torch.dtype, *layout: Any) -> Any:
 
 def _rebuild_shared_tensor(handle: _Handle, layout: tuple[Any, ...], values: Any) -> Any:
     storage = _open(handle)
-    return values if storage is None else _tensor_over(storage, values.dtype, *layout)
+    if storage is not None:
+        return _tensor_over(storage, values.dtype, *layout)
+    return values if values.shape == layout[1] else values.expand(layout[1])
 
 
 def _rebuild_storage(handle: _Handle | None, values: Any) -> Any:
+    if not values.numel():
+        return _Storage()  # torch resizes it, if it was freed under its tensor
     storage = None if handle is None else _open(handle)
     return values.untyped_storage() if storage is None else storage
 
@@ -102,7 +105,8 @@ def reduce_shared_tensor(tensor: Any, loan: Loan) -> Any:
     if handle is None:
         return itself, (Values(tensor),)
     layout = tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
-    return _rebuild_shared_tensor, (handle, layout, Values(tensor))
+    unexpanded = tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
+    return _rebuild_shared_tensor, (handle, layout, Values(unexpanded))
 
 
 def reduce_other(obj: Any, reducer: Callable[[Any], Any], loan: Loan) -> Any:
