@@ -1,7 +1,7 @@
 # What the extension uses of CPython, numpy and libc beyond Cython's own declarations.
 
 from cpython.object cimport PyObject, PyTypeObject
-from libc.stdint cimport uint32_t
+from libc.stdint cimport uint32_t, uint64_t
 
 cdef extern from "<pthread.h>" nogil:
     int pthread_atfork(void (*before)() noexcept nogil, void (*parent)() noexcept nogil,
@@ -18,6 +18,7 @@ cdef extern from "Python.h":
     Py_ssize_t reference_count "Py_REFCNT"(PyObject *obj)
     PyTypeObject *type_of "Py_TYPE"(PyObject *obj)
     void set_size "Py_SET_SIZE"(PyObject *obj, Py_ssize_t size)
+    bint PyType_IS_GC(PyTypeObject *kind)
     void PyObject_GC_Track(void *obj)
     void PyObject_GC_UnTrack(void *obj)
     bint PyUnicode_IS_COMPACT(object text)
@@ -31,6 +32,31 @@ cdef extern from *:
     """
     Py_ssize_t list_capacity(PyObject *items)
     unsigned int version_tag(PyTypeObject *kind)  # changes when the class does; 0 if it has none
+
+cdef extern from *:
+    """
+    #if PY_VERSION_HEX < 0x030C0000
+    #define watch_dict(table) 1
+    #define dict_version(table) (((PyDictObject *)(table))->ma_version_tag)
+    #else
+    static uint64_t dict_changes;
+    static int count_change(PyDict_WatchEvent event, PyObject *table, PyObject *key, PyObject *value)
+    {
+        dict_changes++;
+        return 0;
+    }
+    static int watch_dict(PyObject *table)
+    {
+        static int watcher = -1;
+        if (watcher < 0 && (watcher = PyDict_AddWatcher(count_change)) < 0)
+            PyErr_Clear();
+        return watcher >= 0 && PyDict_Watch(watcher, table) == 0;
+    }
+    #define dict_version(table) dict_changes
+    #endif
+    """
+    bint watch_dict(dict table)  # false if the interpreter has no watcher left
+    uint64_t dict_version(dict table)  # grows when a watched dict changes
 
 cdef extern from "numpy/arrayobject.h":
     enum:

@@ -77,10 +77,9 @@ cdef class Endpoint:
                 encoder.check_sender(handle)
             if encoder.pickled or encoder.oversize:
                 shmring_count_slow_messages(handle.queue, encoder.pickled, encoder.oversize)
-        except BaseException:
-            encoder.abandon(handle)
-            raise
         finally:
+            if status:
+                encoder.abandon(handle)
             handle.stop_waiting(&waiter, status != 0)
             return_encoder(encoder)
             handle.leave()

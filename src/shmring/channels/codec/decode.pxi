@@ -4,7 +4,7 @@
 
 # Messages tend to repeat their dict keys: these need no allocating and no hashing.
 cdef list RECENT_KEYS = [""] * 256
-cdef object rebuild_tensor = tensors.rebuild
+cdef object rebuild_tensor = tensors.rebuild, sys_exc_info = sys.exc_info
 cdef str STILL_QUEUED = "not enough memory to receive a message; it is still queued"
 
 
@@ -36,7 +36,8 @@ cdef class Decoder:
     cdef uint32_t receiver  # the participant that took the records
     cdef const char *at
     cdef uint64_t *next_block
-    cdef bint copy_out, has_repeats
+    cdef bint copy_out
+    cdef uint8_t tag_mask  # nothing is remembered in a record that repeats nothing
     cdef shmring_buffer seen
     cdef shmring_buffer leases  # of the record being read, so that a failure frees none of its blocks
 
@@ -81,13 +82,25 @@ cdef class Decoder:
         self.read_into(target, size)
         return 0
 
-    cdef inline read_text(self):
+    cdef read_text(self):
         cdef Py_ssize_t length = self.read_length()
         cdef uint32_t widest
         self.read_into(&widest, 4)
         text = PyUnicode_New(length, widest)
         self.read_data(PyUnicode_DATA(text), length * PyUnicode_KIND(text))
         return text
+
+    cdef read_bytes(self):
+        cdef Py_ssize_t length = self.read_length()
+        data = PyBytes_FromStringAndSize(NULL, length)
+        self.read_data(PyBytes_AS_STRING(data), length)
+        return data
+
+    cdef read_bytearray(self):
+        cdef Py_ssize_t length = self.read_length()
+        data = PyByteArray_FromStringAndSize(NULL, length)
+        self.read_data(PyByteArray_AS_STRING(data), length)
+        return data
 
     cdef inline read_key(self):
         cdef uint8_t slot = self.read_byte(), length = self.read_byte()
@@ -127,8 +140,9 @@ cdef class Decoder:
     # A container is remembered while still unfilled, since it may contain itself. Other threads can find it
     # meanwhile, through the garbage collector, so they must never see an unset item.
 
-    cdef inline read_tuple(self, bint remembered):
+    cdef read_tuple(self, bint remembered):
         cdef Py_ssize_t at, length = self.read_length()
+        cdef bint may_be_in_cycle = False
         items = PyTuple_New(length)
         if length:
             PyObject_GC_UnTrack(<void *>items)
@@ -137,12 +151,14 @@ cdef class Decoder:
                 replace_item(items, at, None)
             hold(&self.seen, items)
         for at in range(length):
-            replace_item(items, at, self.read())
-        if length:
+            item = self.read()
+            may_be_in_cycle |= PyType_IS_GC(type_of(<PyObject *>item))
+            replace_item(items, at, item)
+        if may_be_in_cycle:
             PyObject_GC_Track(<void *>items)
         return items
 
-    cdef inline read_list(self, bint remembered):
+    cdef read_list(self, bint remembered):
         cdef Py_ssize_t length = self.read_length()
         cdef list items = PyList_New(length)
         set_size(<PyObject *>items, 0)
@@ -152,7 +168,7 @@ cdef class Decoder:
             append_within_capacity(items, self.read())
         return items
 
-    cdef inline read_dict(self, bint remembered):
+    cdef read_dict(self, bint remembered):
         cdef dict items = {}
         if remembered:
             hold(&self.seen, items)
@@ -191,80 +207,88 @@ cdef class Decoder:
             instance.__setstate__(fields)
         return instance
 
-    cdef read_compound(self, uint8_t tag):
-        cdef bint remembered = self.has_repeats and tag & REMEMBERED
-        cdef Py_ssize_t length
-        tag &= REMEMBERED - 1
+    cdef read_remembered(self, uint8_t tag):
         if tag == TUPLE:
-            return self.read_tuple(remembered)
+            return self.read_tuple(True)
         if tag == LIST:
-            return self.read_list(remembered)
+            return self.read_list(True)
         if tag == DICT:
-            return self.read_dict(remembered)
+            return self.read_dict(True)
         if tag == INSTANCE:
-            return self.read_instance(remembered)
-        if tag == TEXT:
-            value = self.read_text()
-        elif tag == BYTES:
-            length = self.read_length()
-            value = PyBytes_FromStringAndSize(NULL, length)
-            self.read_data(PyBytes_AS_STRING(value), length)
-        elif tag == BYTEARRAY:
-            length = self.read_length()
-            value = PyByteArray_FromStringAndSize(NULL, length)
-            self.read_data(PyByteArray_AS_STRING(value), length)
-        elif tag == ARRAY:
-            value = self.read_array()
-        elif tag == SCALAR:
-            value = self.read_scalar()
-        elif tag == TENSOR:
-            array = self.read()
-            value = rebuild_tensor(array, self.read())
-        elif tag == PICKLE:
-            pickled, arrays, receipt = self.read()
-            value = load(pickled, arrays, receipt)
-        else:
-            value = <object>(<PyObject **>self.seen.data)[self.read_length()]
-        if remembered:
-            hold(&self.seen, value)
+            return self.read_instance(True)
+        value = self.read_value(tag)
+        hold(&self.seen, value)
         return value
 
-    cdef inline read(self):
-        cdef uint8_t tag = self.read_byte()
+    cdef read_rare(self, uint8_t tag):
+        if tag & REMEMBERED:
+            return self.read_remembered(tag - REMEMBERED)
+        if tag == INSTANCE:
+            return self.read_instance(False)
+        if tag == BYTEARRAY:
+            return self.read_bytearray()
+        if tag == SCALAR:
+            return self.read_scalar()
+        if tag == TENSOR:
+            array = self.read()
+            return rebuild_tensor(array, self.read())
+        if tag == PICKLE:
+            pickled, arrays, receipt = self.read()
+            return load(pickled, arrays, receipt)
+        return <object>(<PyObject **>self.seen.data)[self.read_length()]
+
+    cdef inline read_value(self, uint8_t tag):
         cdef int32_t narrow
         cdef int64_t wide
         cdef double real
         if tag == INT32:
             self.read_into(&narrow, 4)
             return narrow
-        if tag == FLOAT:
+        elif tag == FLOAT:
             self.read_into(&real, 8)
             return real
-        if tag == KEY:
+        elif tag == KEY:
             return self.read_key()
-        if tag == INT64:
+        elif tag == INT64:
             self.read_into(&wide, 8)
             return wide
-        if tag <= TRUE:
+        elif tag in (NONE, FALSE, TRUE):
             return None if tag == NONE else True if tag == TRUE else False
-        return self.read_compound(tag)
+        elif tag == TEXT:
+            return self.read_text()
+        elif tag == BYTES:
+            return self.read_bytes()
+        elif tag == TUPLE:
+            return self.read_tuple(False)
+        elif tag == LIST:
+            return self.read_list(False)
+        elif tag == DICT:
+            return self.read_dict(False)
+        elif tag == ARRAY:
+            return self.read_array()
+        return self.read_rare(tag)
+
+    cdef inline read(self):
+        return self.read_value(self.read_byte() & self.tag_mask)
 
     cdef inline decode_next(self):
         """If it raises a shortage, the record is whole and still next. Any other error uses the record up."""
         cdef shmring_record *record = <shmring_record *>(self.records.data + self.offset)
+        cdef bint is_read = False
         self.at = <char *>(record + 1)
         self.next_block = shmring_record_blocks(record)
         self.copy_out = self.segment.copy_out or record.flags & SHMRING_RECORD_OVERSIZE
-        self.has_repeats = record.flags & SHMRING_RECORD_REPEATS
-        try:
+        self.tag_mask = 255 if record.flags & SHMRING_RECORD_REPEATS else REMEMBERED - 1
+        try:  # an `except` clause would cost time even when nothing is raised
             if record.flags & SHMRING_RECORD_SPILLED:
                 self.at = self.read_block().block.data
             message = self.read()
-        except BaseException as error:
-            self.fail(record, error)
-            raise
+            is_read = True
+        finally:
+            if not is_read:
+                self.fail(record, sys_exc_info()[1])
         self.offset += record.size
-        if self.has_repeats:
+        if self.seen.size:
             release_all(&self.seen)
         if record.blocks:
             release_all(&self.leases)

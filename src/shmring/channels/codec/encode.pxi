@@ -28,7 +28,6 @@ cdef class Describer:
     cdef size_t payload_bytes
     cdef shmring_buffer resize_guards
     cdef list loans  # of all the records
-    cdef bint arrays_are_approved  # no reducer applies to this message's arrays
     cdef bint is_beside_pickle  # the pickler has already chosen to send these arrays and tensors by value
     cdef uint32_t flags
     cdef uint64_t pickled
@@ -324,9 +323,8 @@ cdef class Describer:
             self.write_length(BYTES | mark, PyBytes_GET_SIZE(obj))
             return self.write_data(obj, PyBytes_AS_STRING(obj), PyBytes_GET_SIZE(obj))
         if type(obj) is cnp.ndarray:
-            if not self.arrays_are_approved and has_reducer(cnp.ndarray):
+            if numpy_type_has_reducer(cnp.ndarray) and not self.is_beside_pickle:
                 return NEEDS_PICKLE
-            self.arrays_are_approved = True
             return self.write_array(<cnp.ndarray>obj, mark, PICKLE_KEEPS_AXIS_ORDER)
         if depth == DEEPEST:
             return NEEDS_PICKLE
@@ -337,7 +335,7 @@ cdef class Describer:
         number = SCALAR_TYPE_NUMBERS.get(type(obj))
         if number is None:
             return self.write_rare(obj, mark, depth)
-        if has_reducer(type(obj)):
+        if numpy_type_has_reducer(type(obj)):
             return NEEDS_PICKLE
         cdef long double[2] value
         PyArray_ScalarAsCtype(obj, value)
@@ -347,7 +345,7 @@ cdef class Describer:
         return 0
 
     cdef inline int describe(self, message) except -1:
-        self.flags = self.arrays_are_approved = self.is_beside_pickle = 0
+        self.flags = self.is_beside_pickle = 0
         extend(&self.records, sizeof(shmring_record))
         if self.write_object(message, True, 0):
             self.describe_pickled(message)
@@ -363,7 +361,7 @@ cdef class Describer:
         self.pickled += 1
         self.write_tag(PICKLE, 0)
         parts = dump(message, self.loans)
-        self.arrays_are_approved = self.is_beside_pickle = True
+        self.is_beside_pickle = True
         if self.write_object(parts, False, 0):
             raise RuntimeError("an array in the message changed while it was being sent")
         return 0
