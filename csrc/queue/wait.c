@@ -93,10 +93,8 @@ static bool wait_for_other_end(struct shmring_queue *queue, const struct shmring
     int cpu = shmring_current_cpu();
     if (RELAXED(ours->cpu) != cpu)
         SET_RELAXED(ours->cpu, cpu);
-    uint64_t seen = 0;
-    if (waiter->was_fruitless) {
-        /* It has spun already. */
-    } else if (RELAXED(other_end(queue, waiter)->cpu) == cpu) {
+    uint64_t seen;
+    if (RELAXED(other_end(queue, waiter)->cpu) == cpu) {
         shmring_yield(); /* the other end cannot run while we spin */
         seen = progress(queue, waiter);
         now = shmring_now();
@@ -126,7 +124,7 @@ static bool wait_for_room(struct shmring_queue *queue, struct shmring_waiter *wa
 static void start_clock(struct shmring_waiter *waiter)
 {
     waiter->has_waited = true;
-    waiter->is_locked_out = waiter->is_counted = waiter->was_fruitless = false;
+    waiter->is_locked_out = waiter->is_counted = false;
     waiter->deadline = waiter->timeout < LONGEST_TIMEOUT ? shmring_now() + (int64_t)(waiter->timeout * 1e9) : INT64_MAX;
     waiter->lock_deadline = 0;
     waiter->turn = (struct shmring_turn){0};
@@ -150,17 +148,13 @@ bool shmring_may_wait(struct shmring_queue *queue, struct shmring_waiter *waiter
 
 bool shmring_wait(struct shmring_queue *queue, struct shmring_waiter *waiter)
 {
-    bool is_ready;
-    if (waiter->is_locked_out) {
-        is_ready = shmring_wait_for_lock(queue, own_end(queue, waiter), waiter->lock_deadline);
-    } else if (shmring_trim_is_due(&queue->segment) && !available(queue, waiter)) {
+    if (waiter->is_locked_out)
+        return shmring_wait_for_lock(queue, own_end(queue, waiter), waiter->lock_deadline);
+    if (shmring_trim_is_due(&queue->segment) && !available(queue, waiter)) {
         shmring_trim(&queue->segment);
-        is_ready = progress(queue, waiter);
-    } else {
-        is_ready = waiter->slots ? wait_for_room(queue, waiter) : wait_for_other_end(queue, waiter, waiter->deadline);
+        return progress(queue, waiter);
     }
-    waiter->was_fruitless = !is_ready;
-    return is_ready;
+    return waiter->slots ? wait_for_room(queue, waiter) : wait_for_other_end(queue, waiter, waiter->deadline);
 }
 
 void shmring_stop_waiting(struct shmring_queue *queue, struct shmring_waiter *waiter, bool has_failed)

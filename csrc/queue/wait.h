@@ -17,7 +17,7 @@ struct shmring_waiter {
     bool is_watching;  /* it will not use what it waits for at once, so others should be woken too */
     bool has_waited;   /* the fields below are unset until then */
 
-    bool is_locked_out, is_counted, was_fruitless;
+    bool is_locked_out, is_counted;
     int64_t deadline, lock_deadline;
     struct shmring_turn turn;
 };
