@@ -17,7 +17,6 @@ cdef extern from "Python.h":
     int PyGILState_Check() nogil
     Py_ssize_t reference_count "Py_REFCNT"(PyObject *obj)
     PyTypeObject *type_of "Py_TYPE"(PyObject *obj)
-    void set_size "Py_SET_SIZE"(PyObject *obj, Py_ssize_t size)
     bint PyType_IS_GC(PyTypeObject *kind)
     void PyObject_GC_Track(void *obj)
     void PyObject_GC_UnTrack(void *obj)
@@ -28,9 +27,7 @@ cdef extern from "Python.h":
 cdef extern from *:
     """
     #define version_tag(type) ((type)->tp_version_tag)
-    #define list_capacity(items) (((PyListObject *)(items))->allocated)
     """
-    Py_ssize_t list_capacity(PyObject *items)
     unsigned int version_tag(PyTypeObject *kind)  # changes when the class does; 0 if it has none
 
 cdef extern from *:

@@ -43,8 +43,8 @@ cdef inline bint numpy_type_has_reducer(kind) except -1:
     return numpy_may_have_reducers and has_reducer(kind)
 
 
-cdef inline tuple name_if_plain(kind):
-    """Checks what may have changed since the verdict: the class, its reducers, and what its name means."""
+cdef inline tuple name_of_plain_class(kind):
+    """The verdict is cached until the class changes."""
     cdef unsigned int version = version_tag(<PyTypeObject *>kind)
     known = plain_classes.get(kind)
     if known is None or not version or (<tuple>known)[0] != version:
@@ -52,7 +52,12 @@ cdef inline tuple name_if_plain(kind):
             plain_classes.clear()
         verdict = classes.name_of_plain_class(kind)
         known = plain_classes[kind] = version_tag(<PyTypeObject *>kind), verdict
-    cdef tuple name = (<tuple>known)[1]
+    return (<tuple>known)[1]
+
+
+cdef inline tuple name_if_plain(kind):
+    """For a sender, to whom the class's reducers and the meaning of its name matter too."""
+    cdef tuple name = name_of_plain_class(kind)
     if name is None or has_reducer(kind):
         return None
     return name if getattr(modules.get(name[0]), name[1], None) is kind else None

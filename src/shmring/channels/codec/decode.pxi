@@ -8,17 +8,6 @@ cdef object rebuild_tensor = tensors.rebuild, sys_exc_info = sys.exc_info
 cdef str STILL_QUEUED = "not enough memory to receive a message; it is still queued"
 
 
-cdef inline int append_within_capacity(list items, item) except -1:
-    cdef Py_ssize_t length = len(items)
-    if length >= list_capacity(<PyObject *>items):  # something else has changed the list
-        items.append(item)
-        return 0
-    Py_INCREF(item)
-    PySequence_Fast_ITEMS(items)[length] = <PyObject *>item
-    set_size(<PyObject *>items, length + 1)
-    return 0
-
-
 cdef inline void replace_item(container, Py_ssize_t at, item) noexcept:
     cdef PyObject *old = PySequence_Fast_ITEMS(container)[at]
     Py_INCREF(item)
@@ -158,14 +147,22 @@ cdef class Decoder:
             PyObject_GC_Track(<void *>items)
         return items
 
-    cdef read_list(self, bint remembered):
-        cdef Py_ssize_t length = self.read_length()
-        cdef list items = PyList_New(length)
-        set_size(<PyObject *>items, 0)
-        if remembered:
-            hold(&self.seen, items)
-        for _ in range(length):
-            append_within_capacity(items, self.read())
+    cdef read_list(self):
+        cdef Py_ssize_t at, length = self.read_length()
+        items = PyList_New(length)
+        PyObject_GC_UnTrack(<void *>items)
+        for at in range(length):
+            item = self.read()
+            Py_INCREF(item)
+            PyList_SET_ITEM(items, at, item)
+        PyObject_GC_Track(<void *>items)
+        return items
+
+    cdef read_remembered_list(self):
+        cdef list items = []
+        hold(&self.seen, items)
+        for _ in range(self.read_length()):
+            items.append(self.read())
         return items
 
     cdef read_dict(self, bint remembered):
@@ -186,7 +183,7 @@ cdef class Decoder:
             hold(&self.seen, instance)
         for at in range(length):
             replace_item(instance, at, self.read())
-        if name_if_plain(kind) is not None and len(kind._fields) == length:
+        if name_of_plain_class(kind) is not None and len(kind._fields) == length:
             return instance
         return kind.__new__(kind, *instance)
 
@@ -198,7 +195,7 @@ cdef class Decoder:
         instance = kind.__new__(kind)
         if remembered:
             hold(&self.seen, instance)
-        cdef bint sets_state = name_if_plain(kind) is None and hasattr(kind, "__setstate__")
+        cdef bint sets_state = name_of_plain_class(kind) is None and hasattr(kind, "__setstate__")
         cdef dict fields = {} if sets_state else instance.__dict__
         for _ in range(self.read_length()):
             key = self.read()
@@ -211,7 +208,7 @@ cdef class Decoder:
         if tag == TUPLE:
             return self.read_tuple(True)
         if tag == LIST:
-            return self.read_list(True)
+            return self.read_remembered_list()
         if tag == DICT:
             return self.read_dict(True)
         if tag == INSTANCE:
@@ -261,7 +258,7 @@ cdef class Decoder:
         elif tag == TUPLE:
             return self.read_tuple(False)
         elif tag == LIST:
-            return self.read_list(False)
+            return self.read_list()
         elif tag == DICT:
             return self.read_dict(False)
         elif tag == ARRAY:
