@@ -17,7 +17,6 @@ cdef extern from "Python.h":
     int PyGILState_Check() nogil
     Py_ssize_t reference_count "Py_REFCNT"(PyObject *obj)
     PyTypeObject *type_of "Py_TYPE"(PyObject *obj)
-    bint PyType_IS_GC(PyTypeObject *kind)
     void PyObject_GC_Track(void *obj)
     void PyObject_GC_UnTrack(void *obj)
     bint PyUnicode_IS_COMPACT(object text)

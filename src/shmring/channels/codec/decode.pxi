@@ -26,6 +26,7 @@ cdef class Decoder:
     cdef const char *at
     cdef uint64_t *next_block
     cdef bint copy_out
+    cdef uint8_t last_quiet_tag  # reading a value up to this tag lets no other thread run
     cdef uint8_t tag_mask  # nothing is remembered in a record that repeats nothing
     cdef shmring_buffer seen
     cdef shmring_buffer leases  # of the record being read, so that a failure frees none of its blocks
@@ -131,19 +132,18 @@ cdef class Decoder:
 
     cdef read_tuple(self, bint remembered):
         cdef Py_ssize_t at, length = self.read_length()
-        cdef bint may_be_in_cycle = False
+        cdef bint is_hidden = False
         items = PyTuple_New(length)
-        if length:
-            PyObject_GC_UnTrack(<void *>items)
         if remembered:
             for at in range(length):
                 replace_item(items, at, None)
             hold(&self.seen, items)
         for at in range(length):
-            item = self.read()
-            may_be_in_cycle |= PyType_IS_GC(type_of(<PyObject *>item))
-            replace_item(items, at, item)
-        if may_be_in_cycle:
+            if not is_hidden and <uint8_t>self.at[0] > self.last_quiet_tag:
+                PyObject_GC_UnTrack(<void *>items)
+                is_hidden = True
+            replace_item(items, at, self.read())
+        if is_hidden:
             PyObject_GC_Track(<void *>items)
         return items
 
@@ -275,6 +275,7 @@ cdef class Decoder:
         self.at = <char *>(record + 1)
         self.next_block = shmring_record_blocks(record)
         self.copy_out = self.segment.copy_out or record.flags & SHMRING_RECORD_OVERSIZE
+        self.last_quiet_tag = FLOAT if record.blocks else TEXT
         self.tag_mask = 255 if record.flags & SHMRING_RECORD_REPEATS else REMEMBERED - 1
         try:  # an `except` clause would cost time even when nothing is raised
             if record.flags & SHMRING_RECORD_SPILLED:

@@ -1,7 +1,7 @@
 # What the encoder and the decoder agree on. A value is a tag byte and then, unaligned, what is listed.
 # Needs: binding/errors
 
-cdef enum Tag:
+cdef enum Tag:  # the decoder relies on those up to FLOAT, and then those up to TEXT, coming first
     NONE
     FALSE
     TRUE
