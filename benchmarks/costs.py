@@ -103,6 +103,7 @@ def worker_death_ms():
 def stuck_workers_stop_ms():
     held = [iter(shmring.DataLoader([0, 99, 99], None, num_workers=2, collate_fn=time.sleep))]
     next(held[0])
+    time.sleep(0.1)  # until both are stuck
     return timed(held.clear)
 
 
