@@ -9,6 +9,7 @@ torch = pytest.importorskip("torch")
 lightning = pytest.importorskip("lightning")
 from lightning_model import Recorder, trainer  # noqa: E402
 
+from shmring.loader.resume import budget  # noqa: E402
 from shmring.torch import DataLoader  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -95,6 +96,13 @@ def test_a_resumed_fit_sees_what_was_left(tmp_path, kind, num_workers):
     check_every_checkpoint(
         tmp_path, lambda: LOADERS[kind](num_workers=num_workers), validates=not num_workers
     )
+
+
+@pytest.mark.parametrize("kind", ["shuffle", "unsized sampler", "stream"])
+def test_the_steps_own_draws_are_repeated_when_no_snapshot_is_affordable(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(budget, "_SHARE", 1e-12)
+    monkeypatch.setattr(budget, "_CREDIT", 0)
+    check_every_checkpoint(tmp_path, LOADERS[kind], validates=True)
 
 
 @pytest.mark.parametrize("kind", ["shuffle", "stream"])

@@ -56,7 +56,8 @@ class Track:
         self._insisted = len(self.redo) + 1
         self.redo += [task]
 
-    def note(self, note: Note, is_stream: bool) -> None:
+    def note(self, note: Note, is_stream: bool, ahead: int = 0) -> None:
+        """`ahead` counts the tasks between those that were added and the note's."""
         position = self.position
         if note.snapshot is not None:
             position.snapshot, self.problem = note.snapshot, note.problem
@@ -67,7 +68,8 @@ class Track:
         if note.mark is not None:
             position.marks, self.problem = [*position.marks[:1], note.mark], note.problem
         if note.generators_before is not None:
-            position.generators_before[str(note.generators_before[0])] = note.generators_before[1]
+            step, generators = note.generators_before
+            position.generators_before[str(step if is_stream else len(self.redo) + ahead)] = generators
 
     def add(self, task: BatchTask, is_stream: bool, is_for_good: bool) -> None:
         # A signal handler may save at any call, so there is none between counting a task and marking it.
@@ -176,10 +178,10 @@ class Ledger:
             if note := task.note:
                 before = note.generators_before
                 if number and note.snapshot and note.snapshot.generators:
-                    step = note.snapshot.steps if self._is_stream else len(track.redo) + number
-                    before = step, note.snapshot.generators
+                    before = note.snapshot.steps, note.snapshot.generators
                 snapshot = None if number else note.snapshot
-                track.note(Note(snapshot, generators_before=before, problem=note.problem), self._is_stream)
+                note = Note(snapshot, generators_before=before, problem=note.problem)
+                track.note(note, self._is_stream, number)
 
 
 def _number(task: BatchTask) -> int:

@@ -44,7 +44,7 @@ class Note:
 
     snapshot: Snapshot | None = None
     mark: list[int] | None = None
-    generators_before: tuple[int, Frozen] | None = None
+    generators_before: tuple[int, Frozen] | None = None  # with the step, which only a stream gives
     problem: str | None = None
 
 

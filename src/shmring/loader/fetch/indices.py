@@ -14,6 +14,7 @@ from .fetcher import Fetcher
 # that out takes a microsecond or two, which in a long run of very quick batches is not spent on each.
 _ALWAYS_WATCHED = 200
 _WATCH_INTERVAL = 0.001  # seconds
+_ASSUMED_TO_DRAW = 16  # the first batches of a pass without workers
 
 
 class IndexFetcher(Fetcher):
@@ -70,6 +71,7 @@ class InlineIndexFetcher(IndexFetcher):
     """The program draws between batches, so only a snapshot from just before a batch can repeat it."""
 
     _generators_before: Mapping[str, Frozen | None] = {}
+    _draws = False
 
     def open(self, position: WorkerPosition, verify: bool) -> None:
         snapshot = None if position.current else position.snapshot
@@ -83,8 +85,15 @@ class InlineIndexFetcher(IndexFetcher):
     def fetch(self, keys: Any) -> Any:
         if self._generators_before:
             self._watch.restore(self._generators_before.get(str(self._steps)))
-            self._steps += 1
-        note = self._note() if monotonic() >= self._budget.due_at else None
+        self._steps += 1
+        now, may_draw = monotonic(), self._draws or self._steps <= _ASSUMED_TO_DRAW
+        note = self._note() if now >= self._budget.due_at else None
+        is_watched = may_draw or now >= self._watch_at
+        if is_watched and note is None and self._watch.has_changed():
+            if may_draw:  # a redo cannot repeat what the program has drawn
+                note = Note(generators_before=(0, self._watch.freeze()), problem=self.tracker.problem)
+            else:
+                self._watch.mark()
         self.is_loading = True
         try:
             batch = self._load(keys)
@@ -92,4 +101,9 @@ class InlineIndexFetcher(IndexFetcher):
             self.is_loading = False
             raise
         self.is_loading = False
+        if is_watched:
+            self._watch_at = now + _WATCH_INTERVAL
+            if self._watch.has_changed():
+                self._draws = True
+                self._watch.mark()
         return batch if note is None else Fetched(batch, note=note)
