@@ -25,7 +25,7 @@ bench:
 
 test:
 	$(call install,$(VENV),$(GROUPS))
-	$(VENV)/bin/python -m pytest $(ARGS)
+	$(VENV)/bin/python -m pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 # Without torch; the first interpreter gets the oldest numpy.
 test-all:

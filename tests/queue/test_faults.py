@@ -4,13 +4,22 @@ import mmap
 import os
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from chaos import Chaos
-from support import MIB, PATIENCE, process_state, python_command, run_script, running, unshare, wait_until
+from support import (
+    MIB,
+    PATIENCE,
+    process_state,
+    python_command,
+    run_script,
+    running,
+    unshare,
+    wait_until,
+    with_mounts,
+)
 
 import shmring
 
@@ -127,10 +136,15 @@ def test_a_blocked_call_sleeps_and_answers_ctrl_c(call):
 
 
 def test_an_unnamed_queue_leaves_nothing_after_kill_9():
-    before = set(os.listdir("/dev/shm"))
-    code = "import os, shmring; queue = shmring.Queue(); queue.put(bytes(10**7)); os.kill(os.getpid(), 9)"
-    assert subprocess.run([sys.executable, "-c", code], timeout=PATIENCE).returncode == -9
-    assert set(os.listdir("/dev/shm")) <= before
+    code = """
+        import os, shmring
+        if not os.fork():
+            queue = shmring.Queue()
+            queue.put(bytes(10**7))
+            os.kill(os.getpid(), 9)
+        print(os.wait()[1], os.listdir("/dev/shm"))
+    """
+    assert run_script(code, *with_mounts("mount -t tmpfs none /dev/shm")) == "9 []"
 
 
 def test_the_extension_has_no_kill_points():

@@ -66,9 +66,8 @@ def test_without_holes_all_sizes_reuse_one_peak():
     ],
 )
 def test_queues_work_where_a_call_is_refused(refusals):
-    before = set(os.listdir("/dev/shm"))
-    assert len(run_script(sandboxed(refusals) + BURSTS).splitlines()) == 2
-    assert set(os.listdir("/dev/shm")) <= before
+    code = sandboxed(refusals) + BURSTS + '    print(os.listdir("/dev/shm"))'
+    assert run_script(code, *with_mounts("mount -t tmpfs none /dev/shm")).splitlines()[2:] == ["[]"]
 
 
 @needs_seccomp
