@@ -21,6 +21,7 @@ def extension(module, *c_folders):
         depends=files("*.h"),
         include_dirs=[str(C_DIR), numpy.get_include()],
         define_macros=[
+            ("NPY_TARGET_VERSION", "NPY_1_25_API_VERSION"),  # also numpy 1.26's
             ("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION"),
             # Compilers stop inlining in a file as large as Cython's; small messages gain a quarter from it.
             ("CYTHON_INLINE", "inline __attribute__((always_inline))"),

@@ -18,6 +18,7 @@ enum shmring_block_flag {
     SHMRING_BLOCK_INTERNAL = 1, /* it holds the channel's own data, and never counts as leased */
     SHMRING_BLOCK_ONE_OFF = 2,  /* its memory goes back to the system when it is freed */
     SHMRING_BLOCK_PINNABLE = 4, /* it may be pinned, so only a sweep can free it */
+    SHMRING_BLOCK_OPTIONAL = 8, /* the claimer can do without, so it leaves half of a bounded file system free */
 };
 
 /* Only the owner writes the other fields. Anyone may read them, relaxed, to count or as a hint. */

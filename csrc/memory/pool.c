@@ -117,6 +117,8 @@ static int resize(struct shmring_segment *segment, uint64_t id, uint64_t size)
         shmring_shrink(segment, id, size);
     if (size <= committed)
         return 0;
+    if (RELAXED(block->flags) & SHMRING_BLOCK_OPTIONAL && !shmring_file_has_ample_room(segment->fd, size - committed))
+        return -ENOSPC;
     int error = allocate_pages(segment, shmring_block_offset(segment, id) + committed, size - committed);
     if (error)
         return error;

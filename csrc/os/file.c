@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
@@ -158,6 +159,12 @@ int shmring_file_write(int fd, uint64_t offset, const void *data, size_t size)
         done += written < 0 ? 0 : (size_t)written;
     }
     return 0;
+}
+
+bool shmring_file_has_ample_room(int fd, uint64_t size)
+{
+    struct statvfs system;
+    return fstatvfs(fd, &system) || !system.f_blocks || system.f_bavail >= system.f_blocks / 2 + size / system.f_frsize;
 }
 
 /* The kernel would answer such a request with the OOM killer, not with an error. */

@@ -39,6 +39,8 @@ struct shmring_file_status shmring_file_status(int fd);
 size_t shmring_file_read(int fd, void *data, size_t size);
 int shmring_file_write(int fd, uint64_t offset, const void *data, size_t size);
 
+/* Whether half of the file system would still be free after allocating. A memfd has no bound. */
+bool shmring_file_has_ample_room(int fd, uint64_t size);
 /* Makes a range safe to touch through a mapping. Its old contents may be lost. */
 int shmring_file_allocate(int fd, uint64_t offset, uint64_t size);
 /* Gives a range's pages back to the system. Returns false where holes cannot be punched. */

@@ -62,7 +62,7 @@ struct shmring_queue_header {
     struct shmring_event all_done;
 
     _Alignas(128) _Atomic uint64_t pickled;
-    _Atomic uint64_t oversize;
+    _Atomic uint64_t oversize, handed_over_bytes, copied_bytes;
 };
 
 /* The ring's own record: the next message lies elsewhere. */

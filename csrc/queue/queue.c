@@ -88,11 +88,22 @@ struct shmring_stats shmring_read_stats(struct shmring_queue *queue)
         .oversize = RELAXED(header->oversize),
         .put_waits = RELAXED(header->tail.waits),
         .get_waits = RELAXED(header->head.waits),
+        .handed_over_bytes = RELAXED(header->handed_over_bytes),
+        .copied_bytes = RELAXED(header->copied_bytes),
     };
 }
 
-void shmring_count_slow_messages(struct shmring_queue *queue, uint64_t pickled, uint64_t oversize)
+static void add_to(_Atomic uint64_t *counter, uint64_t amount)
 {
-    ADD_RELAXED(queue->header->pickled, pickled);
-    ADD_RELAXED(queue->header->oversize, oversize);
+    if (amount)
+        ADD_RELAXED(*counter, amount);
+}
+
+void shmring_count_routes(struct shmring_queue *queue, uint64_t pickled, uint64_t oversize, uint64_t handed_over_bytes,
+                          uint64_t copied_bytes)
+{
+    add_to(&queue->header->pickled, pickled);
+    add_to(&queue->header->oversize, oversize);
+    add_to(&queue->header->handed_over_bytes, handed_over_bytes);
+    add_to(&queue->header->copied_bytes, copied_bytes);
 }

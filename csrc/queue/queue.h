@@ -6,6 +6,7 @@
 
 struct shmring_stats {
     uint64_t depth, queued_bytes, leased_bytes, committed_bytes, pickled, oversize, put_waits, get_waits;
+    uint64_t handed_over_bytes, copied_bytes;
 };
 
 /* `name` may be NULL. */
@@ -16,6 +17,7 @@ int shmring_open(struct shmring_queue **queue, int fd);
 void shmring_close(struct shmring_queue *queue);
 
 struct shmring_stats shmring_read_stats(struct shmring_queue *queue);
-void shmring_count_slow_messages(struct shmring_queue *queue, uint64_t pickled, uint64_t oversize);
+void shmring_count_routes(struct shmring_queue *queue, uint64_t pickled, uint64_t oversize, uint64_t handed_over_bytes,
+                          uint64_t copied_bytes);
 
 #endif

@@ -176,6 +176,8 @@ def test_stats_count_for_all_processes():
         "oversize": 0,
         "put_waits": 1,
         "get_waits": 1,
+        "handed_over_bytes": 0,
+        "copied_bytes": 3 * MIB,
     }
 
 

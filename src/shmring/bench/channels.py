@@ -25,6 +25,7 @@ class Traffic:
     producers: int = 1
     consumers: int = 1
     start_method: str = "fork"
+    compute: Callable[[Any], Any] | None = None  # see Workload.computation
 
     @property
     def slots(self) -> int:

@@ -201,7 +201,7 @@ class Iceoryx(BytesChannel):
         return builder.max_loaned_samples(1).create().loan_slice_uninit
 
     def putter(self) -> Put:
-        loan, dumps, large, memory = self.loaner(), self.codec.dumps, self.traffic.large, _address_space()
+        loan, dumps, large, memory = self.loaner(), self.codec.dumps, self.traffic.large, address_space()
 
         def put(message: object) -> None:
             pieces = frame(message) if large else (dumps(message),)
@@ -215,23 +215,31 @@ class Iceoryx(BytesChannel):
 
         return put
 
-    def getter(self, consumer: int) -> Get:
-        receive, memory = self.queue.subscriber_builder().create().receive, _address_space()
-        loads, size, sample = self.codec.loads, self.codec.largest, None
+    def receiver(self) -> Get:
+        """Its call waits for the next sample, and releases the one before."""
+        receive, sample = self.queue.subscriber_builder().create().receive, None
 
-        def get() -> Any:
+        def next_sample() -> Any:
             nonlocal sample
             if sample is not None:
                 sample.delete()
             while (sample := receive()) is None:
                 os.sched_yield()
-            address = sample.payload_ptr
+            return sample
+
+        return next_sample
+
+    def getter(self, consumer: int) -> Get:
+        receive, memory, loads, size = self.receiver(), address_space(), self.codec.loads, self.codec.largest
+
+        def get() -> Any:
+            address = receive().payload_ptr
             return loads(memory[address : address + size])  # pickles and frames know where they end
 
         return get
 
 
-def _address_space() -> memoryview:
+def address_space() -> memoryview:
     """Slicing this is several times quicker than making a ctypes view of each payload."""
     return memoryview((ctypes.c_char * (1 << 56)).from_address(0)).cast("B")
 

@@ -43,7 +43,10 @@ def throughput(kind: type[Channel], workload: Workload, layout: Layout, seconds:
     messages = workload.build()
     size = sum(map(payload_bytes, messages)) / len(messages)
     large = workload.large_arrays is not None and size >= OUT_OF_BAND_BYTES
-    channel = kind(Traffic(messages, workload.depth, large, layout.producers, layout.consumers))
+    compute = workload.computation() if workload.computation else None
+    channel = kind(
+        Traffic(messages, workload.depth, large, layout.producers, layout.consumers, compute=compute)
+    )
     read, check = _reader(workload, messages), _checker(messages)
     if layout.keep:
         read, check = _keeping((read, check), layout.keep, kind.lends)

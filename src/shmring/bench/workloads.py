@@ -17,6 +17,8 @@ class Workload:
     build: Callable[[], list[Any]]  # the messages, which producers send in rotation
     depth: int  # how many a queue may hold; 0 for no limit
     large_arrays: Callable[[Any], Iterable[Array]] | None = None  # the parts that the consumer reads in full
+    # For a producer that computes the one array of each message: `compute(None)`, or `compute(out)` in place.
+    computation: Callable[[], Callable[[Array | None], Array]] | None = None
 
 
 class WrongData(Exception):
@@ -119,4 +121,38 @@ WORKLOADS = {
     "batch": Workload(
         lambda: [(filled((64, 3, 224, 224), np.float32), filled(64, np.int64))], 4, first_field
     ),
+}
+
+
+def _computed(make: Callable[[], Callable[[Array | None], Array]], depth: int) -> Workload:
+    return Workload(lambda: [(make()(None),)], depth, first_field, make)
+
+
+def _converting(shape: tuple[int, ...]) -> Callable[[Array | None], Array]:
+    pixels = filled(shape, np.uint8)
+
+    def convert(out: Array | None) -> Array:
+        if out is None:
+            return pixels.astype(np.float32)
+        out[...] = pixels
+        return out
+
+    return convert
+
+
+def _inverting() -> Callable[[Array | None], Array]:
+    frame = filled((1080, 1920, 3), np.uint8)
+    return lambda out: np.invert(frame, out=out)
+
+
+def _stacking() -> Callable[[Array | None], Array]:
+    rows = [filled((3, 224, 224), np.float32, seed) for seed in range(64)]
+    return lambda out: np.stack(rows, out=out)
+
+
+COMPUTED = {
+    "astype 600 KB": _computed(lambda: _converting((3, 224, 224)), 8),
+    "invert 6 MB": _computed(_inverting, 4),
+    "astype 39 MB": _computed(lambda: _converting((64, 3, 224, 224)), 4),
+    "stack 39 MB": _computed(_stacking, 4),
 }

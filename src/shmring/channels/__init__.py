@@ -15,6 +15,7 @@ if not getattr(sys, "_is_gil_enabled", lambda: True)():
 
 # These are for the worker pool, and not for users.
 allocate = _Endpoint._draft
+call_in_place = _Endpoint._call_in_place
 emplace_labelled = _Endpoint._emplace_labelled
 skip = _Endpoint._skip
 
@@ -25,6 +26,7 @@ __all__ = [
     "RowSizeWarning",
     "ShutDown",
     "allocate",
+    "call_in_place",
     "carrier_of",
     "emplace_labelled",
     "is_shortage",

@@ -29,8 +29,8 @@ class Endpoint(Generic[_T]):
     ) -> None:
         """Add the message that `build(empty)` returns. It waits and raises as `put` does.
 
-        `empty(shape, dtype, order)` is `numpy.empty` in shared memory. Such an array is sent without a
-        copy, unless something still refers to it."""
+        The large arrays that numpy makes meanwhile lie in shared memory, and so do those from
+        `empty(shape, dtype, order)`. They are sent without a copy, unless something still refers to them."""
     def get(self, block: bool = True, timeout: float | None = None) -> _T:
         """Remove and return the oldest message. Its arrays are writable, and yours to keep.
 
@@ -53,7 +53,8 @@ class Endpoint(Generic[_T]):
         """Whether the queue holds `maxsize` messages."""
     def stats(self) -> dict[str, int]:
         """A dict of counts over all processes: depth, queued_bytes, leased_bytes, committed_bytes, pickled,
-        oversize, and the calls that found the queue full (put_waits) or empty (get_waits)."""
+        oversize, handed_over_bytes, copied_bytes, and the calls that found the queue full (put_waits) or
+        empty (get_waits)."""
     def shutdown(self, immediate: bool = False) -> None:
         """Make every process's puts raise ShutDown, and its gets too once the queue is empty.
 
@@ -64,6 +65,7 @@ class Endpoint(Generic[_T]):
     def _draft(
         self, shape: int | Iterable[int], dtype: DTypeLike = ..., order: Literal["C", "F"] = "C"
     ) -> NDArray[Any]: ...
+    def _call_in_place(self, function: Callable[[Any], Any], argument: Any) -> Any: ...
     def _emplace_labelled(self, label: _T, build: Callable[[EmptyFunction], _T]) -> None: ...
     def _offer(self, obj: _T) -> None: ...
     def _poll(self) -> _T: ...

@@ -12,10 +12,17 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from ..channels import Queue, allocate, emplace_labelled, is_shortage, skip
+from ..channels import Queue, allocate, call_in_place, emplace_labelled, is_shortage, skip
 from .errors import pack
 
-Allocator = Callable[..., NDArray[Any]]  # numpy.empty, for arrays that a reply takes along without a copy
+
+class Allocator:
+    """Makes arrays that a reply takes along without a copy."""
+
+    def __init__(self, replies: Queue[Any]) -> None:
+        self.empty: Callable[..., NDArray[Any]] = partial(allocate, replies)
+        # `call(function, argument)`: numpy makes its large arrays in that way while the function runs.
+        self.call: Callable[[Callable[[Any], Any], Any], Any] = partial(call_in_place, replies)
 
 
 class Handler(Protocol):
@@ -38,7 +45,7 @@ def _take_request(requests: Queue[Any], taken: list[Any]) -> None:
 def _answer_all(name: str, handler: Handler, requests: Queue[Any], replies: Queue[Any]) -> None:
     taken: list[Any] = []
 
-    def answer(_: Allocator) -> Any:
+    def answer(_: object) -> Any:
         return handler.handle(taken.pop())
 
     # A signal handler may raise between any two bytecodes. `extend` takes both messages within one, so no
@@ -67,7 +74,7 @@ def serve(
     requests: Queue[Any],
     replies: Queue[Any],
 ) -> None:
-    handler = make_handler(number, partial(allocate, replies))
+    handler = make_handler(number, Allocator(replies))
     try:
         _answer_all(name, handler, requests, replies)
     finally:

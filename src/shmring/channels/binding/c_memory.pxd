@@ -45,6 +45,7 @@ cdef extern from "memory/record.h" nogil:
 cdef extern from "memory/segment.h" nogil:
     enum:
         SHMRING_BLOCK_ONE_OFF
+        SHMRING_BLOCK_OPTIONAL
     struct shmring_segment:
         int fd
         uint32_t id

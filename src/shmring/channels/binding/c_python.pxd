@@ -66,3 +66,16 @@ cdef extern from "numpy/arrayobject.h":
     object PyArray_Scalar(void *data, void *descr, PyObject *base)
     void PyArray_ScalarAsCtype(object scalar, void *data)
     PyObject *PyDataType_METADATA(void *descr)
+
+    ctypedef struct PyDataMemAllocator:
+        void *ctx
+        void *(*malloc)(void *ctx, size_t size) noexcept nogil
+        void *(*calloc)(void *ctx, size_t count, size_t size) noexcept nogil
+        void *(*realloc)(void *ctx, void *data, size_t size) noexcept nogil
+        void (*free)(void *ctx, void *data, size_t size) noexcept nogil
+    ctypedef struct PyDataMem_Handler:
+        char name[127]
+        unsigned char version
+        PyDataMemAllocator allocator
+    PyObject *PyDataMem_DefaultHandler
+    object PyDataMem_SetHandler(object handler)  # returns the previous one

@@ -12,11 +12,13 @@ cdef extern from "queue/queue.h" nogil:
         shmring_segment segment
     struct shmring_stats:
         uint64_t depth, queued_bytes, leased_bytes, committed_bytes, pickled, oversize, put_waits, get_waits
+        uint64_t handed_over_bytes, copied_bytes
     int shmring_create(shmring_queue **queue, shmring_settings settings, const char *name)
     int shmring_open(shmring_queue **queue, int fd)
     void shmring_close(shmring_queue *queue)
     shmring_stats shmring_read_stats(shmring_queue *queue)
-    void shmring_count_slow_messages(shmring_queue *queue, uint64_t pickled, uint64_t oversize)
+    void shmring_count_routes(shmring_queue *queue, uint64_t pickled, uint64_t oversize,
+                              uint64_t handed_over_bytes, uint64_t copied_bytes)
 
 cdef extern from "queue/ring.h" nogil:
     uint64_t shmring_depth(shmring_queue *queue)

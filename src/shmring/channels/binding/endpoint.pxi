@@ -1,5 +1,6 @@
 # The queue's calls. The docstrings of the public ones are repeated in the stub, for editors.
-# Needs: binding/errors, binding/segment, codec/seal, codec/drafts, codec/decode, binding/handle
+# Needs: binding/errors, binding/segment, codec/seal, codec/drafts, codec/allocator, codec/decode,
+#     binding/handle
 
 cdef double NO_WAIT_AT_ALL = -1  # as a timeout: do not wait even for a lock
 
@@ -66,7 +67,9 @@ cdef class Endpoint:
                 if source == A_LABEL_AND_A_BUILDER:
                     label, what = what
                     encoder.add(handle, label)
-                encoder.describe(what(self._draft))
+                    encoder.describe(what(self._draft))
+                else:
+                    encoder.describe(call_in_place(handle, what, self._draft))
                 encoder.adopt_drafts(handle)
                 encoder.seal(handle)
             while count:
@@ -75,8 +78,9 @@ cdef class Endpoint:
                     break
                 handle.wait(&waiter, status, self)
                 encoder.check_sender(handle)
-            if encoder.pickled or encoder.oversize:
-                shmring_count_slow_messages(handle.queue, encoder.pickled, encoder.oversize)
+            if encoder.pickled | encoder.oversize | encoder.handed_over_bytes | encoder.copied_bytes:
+                shmring_count_routes(handle.queue, encoder.pickled, encoder.oversize,
+                                     encoder.handed_over_bytes, encoder.copied_bytes)
         finally:
             if status:
                 encoder.abandon(handle)
@@ -143,8 +147,8 @@ cdef class Endpoint:
     def emplace(self, build, block=True, timeout=None):
         """Add the message that `build(empty)` returns. It waits and raises as `put` does.
 
-        `empty(shape, dtype, order)` is `numpy.empty` in shared memory. Such an array is sent without a
-        copy, unless something still refers to it."""
+        The large arrays that numpy makes meanwhile lie in shared memory, and so do those from
+        `empty(shape, dtype, order)`. They are sent without a copy, unless something still refers to them."""
         self.send(build, A_BUILDER, timeout_of(block, timeout))
 
     def get(self, block=True, timeout=None):
@@ -222,7 +226,8 @@ cdef class Endpoint:
 
     def stats(self):
         """A dict of counts over all processes: depth, queued_bytes, leased_bytes, committed_bytes, pickled,
-        oversize, and the calls that found the queue full (put_waits) or empty (get_waits)."""
+        oversize, handed_over_bytes, copied_bytes, and the calls that found the queue full (put_waits) or
+        empty (get_waits)."""
         handle = self.enter()
         cdef shmring_stats stats = shmring_read_stats(handle.queue)
         handle.leave()
@@ -262,6 +267,14 @@ cdef class Endpoint:
         handle = self.enter()
         try:
             return new_draft(handle, shape, dtype, order)
+        finally:
+            handle.leave()
+
+    def _call_in_place(self, function, argument):
+        """`function(argument)`, whose large arrays a builder that calls this can hand over."""
+        handle = self.enter()
+        try:
+            return call_in_place(handle, function, argument)
         finally:
             handle.leave()
 

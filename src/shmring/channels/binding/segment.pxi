@@ -15,6 +15,9 @@ cdef class Segment:
     cdef uint64_t max_row_bytes
     cdef uint32_t warned_as  # the participant that last warned of an oversize row
     cdef dict drafts  # leases made for `emplace`, borrowed, by address
+    # For codec/allocator.
+    cdef size_t served_bytes, largest_built, calls_on_trial
+    cdef bint sends_large_arrays
 
     def __cinit__(self):
         self.drafts = {}
@@ -54,6 +57,7 @@ cdef class Lease:
     cdef Segment segment
     cdef shmring_lease block
     cdef object draft_key
+    cdef bint is_implicit  # a draft that numpy asked for, and not the user
 
     def __dealloc__(self):
         if self.block.data:

@@ -12,11 +12,13 @@ cdef inline cnp.dtype as_dtype(description):
     return result
 
 
-cdef Lease lease_draft(Segment segment, size_t size):
+cdef Lease lease_draft(Segment segment, size_t size, bint is_implicit):
     cdef uint64_t block
     cdef Lease lease = Lease.__new__(Lease)
-    cdef PyThreadState *thread = release_gil_for(size)
-    cdef int fresh = shmring_claim(segment.memory, size, 0, &block)
+    # An implicit draft may be kept, so it must leave room in /dev/shm for messages.
+    cdef uint32_t flags = SHMRING_BLOCK_OPTIONAL if is_implicit else 0
+    cdef PyThreadState *thread = release_gil_for(0 if is_implicit else size)
+    cdef int fresh = shmring_claim(segment.memory, size, flags, &block)
     regain_gil(thread)
     check(fresh)
     try:
@@ -25,9 +27,10 @@ cdef Lease lease_draft(Segment segment, size_t size):
         shmring_free(segment.memory, block)
         raise
     if fresh:
-        with nogil:
-            shmring_prefault(lease.block.data, size)
-    lease.draft_key = <uintptr_t>lease.block.data
+        thread = release_gil_for(0 if is_implicit else size)
+        shmring_prefault(lease.block.data, size)
+        regain_gil(thread)
+    lease.is_implicit, lease.draft_key = is_implicit, <uintptr_t>lease.block.data
     segment.drafts[lease.draft_key] = <uintptr_t><PyObject *>lease
     return lease
 
@@ -47,5 +50,5 @@ cdef new_draft(Segment segment, shape, dtype, order):
         return numpy_empty(shape, kind, order)
     if size < SMALLEST_BLOCK:
         return new_array(kind, ndim, lengths, NULL, NULL, None, fortran)
-    lease = lease_draft(segment, size)
+    lease = lease_draft(segment, size, False)
     return new_array(kind, ndim, lengths, NULL, lease.block.data, lease, fortran)

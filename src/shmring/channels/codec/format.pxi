@@ -31,6 +31,7 @@ cdef enum Order:
 cdef enum:
     # Data of this size is in the record's next block instead of the body.
     SMALLEST_BLOCK = 8 << 10
+    SMALLEST_SERVED = 64 << 10  # numpy's smaller arrays are not worth making in a block
     LARGEST_BODY = 16 << 10
     LONGEST_KEY = 32
 

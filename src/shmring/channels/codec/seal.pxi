@@ -3,11 +3,16 @@
 #     codec/encode
 
 
+cdef inline bint is_worth_taking_along(Lease draft, size_t size) noexcept:
+    """A small slice of a temporary array must not make its receiver hold all of it."""
+    return not draft.is_implicit or 2 * size >= draft.block.size
+
+
 @cython.final
 @cython.no_gc
 @cython.internal
 cdef class Encoder(Describer):
-    cdef uint64_t oversize
+    cdef uint64_t oversize, handed_over_bytes, copied_bytes
     cdef uint32_t sender
 
     cdef inline int check_sender(self, Segment segment) except -1:
@@ -20,10 +25,11 @@ cdef class Encoder(Describer):
         """Lets go of arrays that lie at the start of a draft, and holds the draft itself instead."""
         cdef size_t at
         cdef Payload *payload
+        segment.largest_built = max(segment.largest_built, self.payload_bytes)
         for at in range(self.payloads.size // sizeof(Payload)):
             payload = <Payload *>self.payloads.data + at
             draft = segment.drafts.get(<uintptr_t>payload.data)
-            if draft is not None:
+            if draft is not None and is_worth_taking_along(<Lease><PyObject *><uintptr_t>draft, payload.size):
                 array = payload.owner
                 payload.owner = <PyObject *><uintptr_t>draft
                 Py_XINCREF(payload.owner)
@@ -53,7 +59,10 @@ cdef class Encoder(Describer):
     cdef int store(self, Segment segment, Payload *payload, uint64_t *block) except -1:
         if (type_of(payload.owner) == <PyTypeObject *>Lease and not self.flags & SHMRING_RECORD_OVERSIZE
                 and try_detach(payload.owner, block)):
+            self.handed_over_bytes += payload.size
             return 0
+        self.copied_bytes += payload.size
+        segment.sends_large_arrays |= payload.size >= SMALLEST_SERVED
         cdef bint is_tensor = type_of(payload.owner) == <PyTypeObject *>TensorMemory
         if payload.data and not is_tensor:
             return self.fill_block(segment, payload.data, payload.size, block)
@@ -134,7 +143,7 @@ cdef class Encoder(Describer):
         if self.pickled:
             del self.loans[:]
         shmring_buffer_clear(&self.records)
-        self.sealed_size = self.pickled = self.oversize = 0
+        self.sealed_size = self.pickled = self.oversize = self.handed_over_bytes = self.copied_bytes = 0
 
 
 # One encoder is kept warm. A call takes it away, so another thread or a nested call makes its own.

@@ -28,6 +28,10 @@ class WorkerSpec:
     drop_last: bool
     num_workers: int
     worker_init_fn: Callable[[int], None] | None
+    call_collate: Callable[[Callable[[Any], Any], Any], Any] | None = None  # a worker's way to call it
+
+    def collate(self, samples: Any) -> Any:
+        return self.call_collate(self.collate_fn, samples) if self.call_collate else self.collate_fn(samples)
 
     @classmethod
     def of(cls, config: LoaderConfig) -> "WorkerSpec":

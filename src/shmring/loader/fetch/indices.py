@@ -43,10 +43,10 @@ class IndexFetcher(Fetcher):
     def _load(self, keys: Any) -> Any:
         spec, dataset = self._spec, self._spec.dataset
         if not spec.is_batched:
-            return spec.collate_fn(dataset[keys])
+            return spec.collate(dataset[keys])
         if getattr(dataset, "__getitems__", None):
-            return spec.collate_fn(dataset.__getitems__(keys))
-        return spec.collate_fn([dataset[key] for key in keys])
+            return spec.collate(dataset.__getitems__(keys))
+        return spec.collate([dataset[key] for key in keys])
 
     def fetch(self, keys: Any) -> Any:
         batch = self._load(keys)

@@ -79,7 +79,7 @@ class StreamFetcher(Fetcher):
         self._has_ended = len(samples) < size
         if self._has_ended and (not samples or spec.drop_last):
             return None
-        return Fetched(spec.collate_fn(samples if spec.is_batched else samples[0]), len(samples))
+        return Fetched(spec.collate(samples if spec.is_batched else samples[0]), len(samples))
 
     def _redo(self, size: int) -> Fetched | None:
         with suppress(Exception):  # it was delivered in place of the batch

@@ -4,6 +4,7 @@ import random
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from types import TracebackType
 from typing import Any
 
@@ -34,7 +35,8 @@ class LoaderWorker:
         previous: "LoaderWorker | None" = None,
     ) -> None:
         if allocator is not None:
-            collate_into(allocator)
+            collate_into(allocator.empty)
+            spec = replace(spec, call_collate=allocator.call)
         self._spec, self._number = spec, number
         self._budget: Budget = previous._budget if previous else Budget()
         self.fetcher: Fetcher | None = previous.fetcher if previous else None
