@@ -1,6 +1,3 @@
-/* No one way of copying is best. Cached stores win by 2x or more when the reader shares a cache with us, and
- * streaming stores when it does not; `rep movsb` is the fastest on some processors and very slow on others.
- * The first changes as the scheduler moves things, so each thread keeps timing them on its real copies. */
 #define _POSIX_C_SOURCE 200809L
 #include "copy/copy.h"
 
@@ -9,6 +6,8 @@
 #include <string.h>
 #include <time.h>
 
+#include "copy/policy.h"
+
 static void gather_plain(char *to, const char *const *pieces, size_t count, size_t size)
 {
     for (size_t at = 0; at < count; at++)
@@ -16,19 +15,12 @@ static void gather_plain(char *to, const char *const *pieces, size_t count, size
 }
 
 #if defined(__x86_64__)
+#include <cpuid.h>
 #include <immintrin.h>
 
 #define LINE 64
-#define SMALLEST_CONTESTED_TOTAL (16 << 10)
-#define SMALLEST_CONTESTED_PIECE 1024
-#define LIKELY_STREAMED_SHIFT 24 /* 16 MiB: the first guess, before any timing */
-
-/* A contest, counted in copies: a rest, the holder's laps, time for the queue to settle, the challenger's laps. */
-#define SHORT_REST 48
-#define LONG_REST 2048
-#define LAP 4
-#define LAPS 3
-#define SETTLING 12
+#define PROBED_LINES 8
+#define SMALLEST_STREAMED_PIECE 1024
 
 __attribute__((target("avx512f"))) static void stream_lines_avx512(char *to, const char *from, size_t size)
 {
@@ -54,94 +46,70 @@ static void gather_streaming(char *to, const char *const *pieces, size_t count, 
     _mm_sfence(); /* no release store orders these */
 }
 
-static void gather_string(char *to, const char *const *pieces, size_t count, size_t size)
-{
-    for (size_t at = 0; at < count; at++) {
-        const char *from = pieces[at];
-        size_t left = size;
-        __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(left) : : "memory");
-    }
-}
-
-enum { PLAIN, STRING, STREAMING, METHODS };
-static void (*const methods[METHODS])(char *, const char *const *, size_t, size_t) = {gather_plain, gather_string,
-                                                                                      gather_streaming};
-
-/* For copies within one power of two. A lap includes the time between copies, since a way of writing that
- * slows the reader shows only there. */
-struct contest {
-    int turn; /* negative while resting; 0 before the first copy */
-    unsigned holder, defences;
-    double lap_start, lap_bytes, costs[2 * LAPS];
-};
-
-static double seconds(void)
+static int64_t nanoseconds(void)
 {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
 }
 
-/* Page faults and preemption spoil single laps. */
-static double median(const double *costs)
+static volatile char *probed_line(char *to, size_t size, size_t line)
 {
-    double low = costs[0] < costs[1] ? costs[0] : costs[1], high = costs[0] + costs[1] - low;
-    return costs[2] < low ? low : costs[2] > high ? high : costs[2];
+    return to + (line * 5 % PROBED_LINES * 2 + 1) * (size / (2 * PROBED_LINES)); /* in no order to prefetch by */
 }
 
-static unsigned challenger(const struct contest *contest)
+/* The fence keeps each write from overlapping the next. */
+static int64_t time_writes(char *to, size_t size)
 {
-    return (contest->holder + 1 + contest->defences % 2) % METHODS;
-}
-
-/* A lost challenge leaves a backlog that slows what follows, so a holder that has beaten both others rests long. */
-static void judge(struct contest *contest)
-{
-    if (median(contest->costs + LAPS) < 0.93 * median(contest->costs)) {
-        contest->holder = challenger(contest);
-        contest->defences = 0;
-    } else {
-        contest->defences++;
+    int64_t start = nanoseconds();
+    for (size_t line = 0; line < PROBED_LINES; line++) {
+        *probed_line(to, size, line) = 0;
+        _mm_mfence();
     }
-    contest->turn = contest->defences < METHODS - 1 ? -SHORT_REST : -LONG_REST;
+    return nanoseconds() - start;
 }
 
-static unsigned next_method(struct contest *contest, size_t bytes)
+static int64_t write_latency(char *to, size_t size)
 {
-    if (contest->turn < 0) {
-        contest->turn += contest->turn == -1 ? 2 : 1;
-        return contest->holder;
-    }
-    int turn = contest->turn++ - 1, lap = turn / LAP;
-    if (turn % LAP == 0) {
-        double now = seconds(), cost = (now - contest->lap_start) / contest->lap_bytes;
-        if (lap > 0 && lap <= LAPS)
-            contest->costs[lap - 1] = cost;
-        else if (lap > LAPS + SETTLING / LAP)
-            contest->costs[lap - 1 - SETTLING / LAP] = cost;
-        contest->lap_start = now;
-        contest->lap_bytes = 0;
-    }
-    contest->lap_bytes += (double)bytes;
-    if (lap == 2 * LAPS + SETTLING / LAP)
-        judge(contest);
-    return lap < LAPS || contest->turn < 0 ? contest->holder : challenger(contest);
+    /* Another line of each page is fetched first, so that finding the page is not timed. */
+    for (size_t line = 0; line < PROBED_LINES; line++)
+        __builtin_prefetch((char *)((uintptr_t)probed_line(to, size, line) ^ 2048));
+    _mm_mfence();
+    int64_t first = time_writes(to, size);
+    return (first - time_writes(to, size)) / PROBED_LINES; /* the second round times only the measuring */
+}
+
+static bool is_far(char *to, size_t size)
+{
+    static _Thread_local struct shmring_distance distances[64]; /* by power of two */
+    struct shmring_distance *distance = &distances[63 - __builtin_clzll(size)];
+    if (shmring_probe_is_due(distance, size))
+        shmring_note_latency(distance, write_latency(to, size));
+    return shmring_is_far(distance);
 }
 
 void shmring_gather(char *to, const char *const *pieces, size_t count, size_t size)
 {
-    static _Thread_local struct contest contests[64];
     size_t total = count * size;
-    unsigned method = PLAIN;
-    if (total >= SMALLEST_CONTESTED_TOTAL && size >= SMALLEST_CONTESTED_PIECE && __builtin_cpu_supports("avx")) {
-        int shift = 63 - __builtin_clzll(total);
-        struct contest *contest = &contests[shift];
-        if (!contest->turn)
-            *contest =
-                (struct contest){.turn = -SHORT_REST, .holder = shift < LIKELY_STREAMED_SHIFT ? PLAIN : STREAMING};
-        method = next_method(contest, total);
-    }
-    methods[method](to, pieces, count, size);
+    bool streams = total >= SHMRING_SMALLEST_PROBED && size >= SMALLEST_STREAMED_PIECE &&
+                   __builtin_cpu_supports("avx") && (total >= SHMRING_NEVER_CACHED || is_far(to, total));
+    (streams ? gather_streaming : gather_plain)(to, pieces, count, size);
+}
+
+static bool can_flush(void)
+{
+    static _Thread_local int answer; /* asking is slow in a virtual machine */
+    unsigned eax, ebx, ecx, edx;
+    if (!answer)
+        answer = __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && ebx & bit_CLFLUSHOPT ? 1 : -1;
+    return answer > 0;
+}
+
+__attribute__((target("clflushopt"))) void shmring_prepare_for_writing(char *to, size_t size)
+{
+    if (size >= SHMRING_SMALLEST_PROBED && size < SHMRING_NEVER_CACHED && can_flush() && is_far(to, size))
+        for (size_t at = 0; at < size; at += LINE)
+            _mm_clflushopt(to + at);
 }
 
 #else
@@ -150,5 +118,7 @@ void shmring_gather(char *to, const char *const *pieces, size_t count, size_t si
 {
     gather_plain(to, pieces, count, size);
 }
+
+void shmring_prepare_for_writing(char *to, size_t size) { (void)to, (void)size; }
 
 #endif

@@ -22,6 +22,7 @@ cdef extern from "os/mapping.h" nogil:
     void shmring_prefault(void *address, uint64_t size)
 
 cdef extern from "copy/copy.h" nogil:
+    void shmring_prepare_for_writing(char *target, size_t size)
     void shmring_copy(char *to, const char *source, size_t size)
 
 cdef extern from "memory/buffer.h" nogil:

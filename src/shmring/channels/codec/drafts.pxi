@@ -30,6 +30,8 @@ cdef Lease lease_draft(Segment segment, size_t size, bint is_implicit):
         thread = release_gil_for(0 if is_implicit else size)
         shmring_prefault(lease.block.data, size)
         regain_gil(thread)
+    elif is_implicit:
+        shmring_prepare_for_writing(lease.block.data, size)
     lease.is_implicit, lease.draft_key = is_implicit, <uintptr_t>lease.block.data
     segment.drafts[lease.draft_key] = <uintptr_t><PyObject *>lease
     return lease
