@@ -4,6 +4,7 @@ import queue as standard
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import pickle
 import numpy as np
 import pytest
 from support import MIB, PATIENCE, run_to_end, running, wait_until
@@ -164,7 +165,7 @@ def test_immediate_shutdown_finishes_what_is_queued_but_not_what_is_in_hand():
 def test_stats_count_for_all_processes():
     queue = shmring.Queue(3)
     pytest.raises(shmring.Empty, queue.get, timeout=0.01)
-    run_to_end(queue.put_many, [np.ones(MIB, "u1"), np.ones(2 * MIB, "u1"), {1}])
+    run_to_end(queue.put_many, [np.ones(MIB, "u1"), np.ones(2 * MIB, "u1"), pickle.PickleBuffer(b"")])
     pytest.raises(shmring.Full, queue.put_nowait, 0)
     held = queue.get()
     stats = queue.stats()

@@ -79,13 +79,13 @@ def test_multiprocessing_passes_the_same_check():
 
 
 def send_shared(queue):
-    queue.put([shared(9000).add_(2)[5:], shared(3).add_(4).untyped_storage()])
+    queue.put([shared(3000).add_(2)[5:], shared(3).add_(4).untyped_storage()])
 
 
 def test_a_shared_tensor_outlives_its_sender(queue):
     run_to_end(send_shared, queue)
     tensor, storage = queue.get_nowait()
-    assert tensor.tolist() == [2] * 8995 and torch.empty(0).set_(storage).tolist() == [4] * 3
+    assert tensor.tolist() == [2] * 2995 and torch.empty(0).set_(storage).tolist() == [4] * 3
 
 
 def test_a_received_tensor_can_be_passed_on_shared(queue):

@@ -7,7 +7,7 @@ import os
 import struct
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,13 +41,18 @@ def throughput(kind: type[Channel], workload: Workload, layout: Layout, seconds:
     if layout.one_core:
         pin_to_one_core()
     messages = workload.build()
-    size = sum(map(payload_bytes, messages)) / len(messages)
+    parts = (
+        [list(workload.large_arrays(one)) for one in messages]
+        if workload.identify and workload.large_arrays
+        else messages
+    )
+    size = sum(map(payload_bytes, parts)) / len(messages)
     large = workload.large_arrays is not None and size >= OUT_OF_BAND_BYTES
     compute = workload.computation() if workload.computation else None
     channel = kind(
         Traffic(messages, workload.depth, large, layout.producers, layout.consumers, compute=compute)
     )
-    read, check = _reader(workload, messages), _checker(messages)
+    read, check = _reader(workload, messages), _checker(messages, workload.identify or fingerprint)
     if layout.keep:
         read, check = _keeping((read, check), layout.keep, kind.lends)
     connected = multiprocessing.get_context("fork").Barrier(layout.producers + layout.consumers)
@@ -134,11 +139,11 @@ def _expect_ping(message: object) -> None:
         raise WrongData
 
 
-def _checker(messages: list[Any]) -> Read:
-    sent = set(map(fingerprint, messages))
+def _checker(messages: list[Any], identify: Callable[[Any], object]) -> Read:
+    sent = set(map(identify, messages))
 
     def check(message: object) -> None:
-        if fingerprint(message) not in sent:
+        if identify(message) not in sent:
             raise WrongData
 
     return check

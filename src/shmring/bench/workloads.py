@@ -17,6 +17,7 @@ class Workload:
     build: Callable[[], list[Any]]  # the messages, which producers send in rotation
     depth: int  # how many a queue may hold; 0 for no limit
     large_arrays: Callable[[Any], Iterable[Array]] | None = None  # the parts that the consumer reads in full
+    identify: Callable[[Any], object] | None = None  # in place of `fingerprint`, for other kinds of value
     # For a producer that computes the one array of each message: `compute(None)`, or `compute(out)` in place.
     computation: Callable[[], Callable[[Array | None], Array]] | None = None
 
@@ -125,7 +126,7 @@ WORKLOADS = {
 
 
 def _computed(make: Callable[[], Callable[[Array | None], Array]], depth: int) -> Workload:
-    return Workload(lambda: [(make()(None),)], depth, first_field, make)
+    return Workload(lambda: [(make()(None),)], depth, first_field, computation=make)
 
 
 def _converting(shape: tuple[int, ...]) -> Callable[[Array | None], Array]:

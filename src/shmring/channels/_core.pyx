@@ -14,6 +14,7 @@ from cpython.dict cimport PyDict_Contains, PyDict_GetItem, PyDict_Next
 from cpython.exc cimport PyErr_CheckSignals, PyErr_Fetch, PyErr_Restore
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_AsDouble
 from cpython.function cimport PyFunction_Check
+from cpython.iterator cimport PyIter_Check
 from cpython.list cimport PyList_GET_ITEM, PyList_New, PyList_SET_ITEM
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport PyObject, PyTypeObject
@@ -27,6 +28,7 @@ from cpython.pycapsule cimport (
 from cpython.ref cimport Py_CLEAR, Py_INCREF, Py_XDECREF, Py_XINCREF
 from cpython.sequence cimport PySequence_Fast_GET_ITEM, PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
 from cpython.tuple cimport PyTuple_New
+from cpython.type cimport PyType_IsSubtype
 from cpython.unicode cimport PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_KIND
 from cpython.weakref cimport PyWeakref_NewRef
 from libc.errno cimport EAGAIN, EBUSY, ENOMEM, ESHUTDOWN
@@ -38,17 +40,18 @@ from libc.string cimport memcmp, memcpy, memmove, memset
 from .binding.c_memory cimport *
 from .binding.c_python cimport *
 
+import collections
 import copyreg
 import os
 import pickle
 import sys
 from importlib import import_module
-from operator import index
+from operator import attrgetter, index
 from queue import Empty, Full
 
 import numpy as np
 
-from .codec import classes, pickling, tensors
+from .codec import classes, pickling, reductions, tensors
 from .errors import ShutDown, is_shortage, warn_oversize
 
 cnp.import_array()
@@ -64,6 +67,7 @@ include "binding/fork.pxi"
 include "codec/format.pxi"
 include "codec/classes.pxi"
 include "codec/tensors.pxi"
+include "codec/reducing.pxi"
 include "codec/pickler.pxi"
 include "codec/encode.pxi"
 include "codec/seal.pxi"

@@ -2,6 +2,7 @@
 # Needs: codec/format
 
 cdef dict plain_classes = {}  # to (version tag, verdict of `name_of_plain_class`)
+cdef dict global_names = {}  # by id
 cdef dict copyreg_reducers = copyreg.dispatch_table, modules = sys.modules
 cdef dict known_reducers = None, NO_REDUCERS = {}
 cdef uint64_t checked_version = 0  # of the two tables of reducers
@@ -63,7 +64,37 @@ cdef inline tuple name_if_plain(kind):
     return name if getattr(modules.get(name[0]), name[1], None) is kind else None
 
 
-cdef inline find_class(module, name):
-    # Only a module that is still being imported, by another thread perhaps, may be there without the class.
-    kind = getattr(modules.get(module), name, None)
-    return getattr(import_module(module), name) if kind is None else kind
+cdef inline look_up(holder, str name):
+    """Returns None if it is not there."""
+    found = getattr(holder, name, None)
+    if found is None and "." in name:
+        found = holder
+        for step in name.split("."):
+            found = getattr(found, step, None)
+    return found
+
+
+cdef tuple global_name(obj, qualified_name):
+    """The module and the name under which pickle would find an object, or None if that is not plain to see."""
+    module = getattr(obj, "__module__", None)
+    if type(module) is not str or type(qualified_name) is not str or modules.get(module) is None:
+        return None
+    return (module, qualified_name) if look_up(modules[module], qualified_name) is obj else None
+
+
+cdef tuple name_of_global(obj):
+    """For a class or a function. Asking a built-in one for its name is slow, so the answer is cached."""
+    known = global_names.get(id(obj))
+    if known is not None and look_up(modules.get((<tuple>known)[0]), (<tuple>known)[1]) is obj:
+        return known
+    if len(global_names) > 500:
+        global_names.clear()
+    known = global_names[id(obj)] = global_name(obj, obj.__qualname__)
+    return known
+
+
+cdef inline find_global(module, str name):
+    # Only a module that is still being imported, by another thread perhaps, may be there without the name.
+    holder = modules.get(module)
+    found = None if holder is None else look_up(holder, name)
+    return attrgetter(name)(import_module(module)) if found is None else found

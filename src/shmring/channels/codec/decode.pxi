@@ -1,6 +1,6 @@
 # Records to objects. Records come from this codec, in a file that only this user can write.
 # Needs: binding/errors, binding/threads, binding/arrays, binding/segment, codec/format, codec/classes,
-#     codec/pickler
+#     codec/reducing, codec/pickler
 
 # Messages tend to repeat their dict keys: these need no allocating and no hashing.
 cdef list RECENT_KEYS = [""] * 256
@@ -187,9 +187,37 @@ cdef class Decoder:
             return instance
         return kind.__new__(kind, *instance)
 
-    cdef read_instance(self, bint remembered):
+    cdef inline read_global(self):
         module = self.read()
-        kind = find_class(module, self.read())
+        return find_global(module, self.read())
+
+    cdef read_reduced(self, bint remembered):
+        cdef uint8_t present = self.read_byte()
+        cdef size_t position = self.seen.size // sizeof(PyObject *)
+        if remembered:
+            hold(&self.seen, None)  # its place, which nothing refers to until it has been read
+        rebuild = self.read() if present & HAS_REBUILD else None
+        cdef tuple arguments = self.read()
+        instance = (arguments[0].__new__ if rebuild is None else rebuild)(*arguments)
+        if remembered:
+            Py_INCREF(instance)
+            (<PyObject **>self.seen.data)[position] = <PyObject *>instance
+            Py_XDECREF(<PyObject *>None)
+        if present & HAS_ITEMS:
+            add_items(instance, self.read())
+        if present & HAS_PAIRS:
+            for key, value in <list>self.read():
+                instance[key] = value
+        if present & HAS_STATE:
+            state = self.read()
+            if present & HAS_SET_STATE:
+                self.read()(instance, state)
+            else:
+                apply_state(instance, state)
+        return instance
+
+    cdef read_instance(self, bint remembered):
+        kind = self.read_global()
         if self.read_byte() == TUPLE:
             return self.read_namedtuple(kind, remembered)
         instance = kind.__new__(kind)
@@ -213,6 +241,8 @@ cdef class Decoder:
             return self.read_dict(True)
         if tag == INSTANCE:
             return self.read_instance(True)
+        if tag == REDUCED:
+            return self.read_reduced(True)
         value = self.read_value(tag)
         hold(&self.seen, value)
         return value
@@ -222,6 +252,10 @@ cdef class Decoder:
             return self.read_remembered(tag - REMEMBERED)
         if tag == INSTANCE:
             return self.read_instance(False)
+        if tag == GLOBAL:
+            return self.read_global()
+        if tag == REDUCED:
+            return self.read_reduced(False)
         if tag == BYTEARRAY:
             return self.read_bytearray()
         if tag == SCALAR:

@@ -1,7 +1,8 @@
-# Objects to a record's body. Large data is only noted. On meeting an object that only pickle can send, the
-# walk starts again with a pickle of the whole message, so that shared objects stay shared.
+# Objects to a record's body. Large data is only noted, and other objects are asked for their reductions.
+# On meeting what only pickle can send, the walk starts again with a pickle of the whole message, so that
+# shared objects stay shared.
 # Needs: binding/errors, binding/threads, binding/arrays, codec/format, codec/classes, codec/tensors,
-#     codec/pickler
+#     codec/reducing, codec/pickler
 
 cdef enum:
     NEEDS_PICKLE = 1  # a walk's result; 0 is success
@@ -31,13 +32,20 @@ cdef class Describer:
     cdef bint is_beside_pickle  # the pickler has already chosen to send these arrays and tensors by value
     cdef uint32_t flags
     cdef uint64_t pickled
-    cdef uint64_t unsafe_to_hash  # counts instances, and references to what may be half-built when read
+    # An object with one reference cannot appear twice, unless a reducer digs it out. So the first walk stops
+    # before any reducer runs, and a second one remembers everything.
+    cdef Py_ssize_t unshared_count
+    cdef bint wants_second_walk
+    cdef list reduced  # pairs of an object and its reduction
+    # Reading runs foreign code on some parts, which in a cycle could meet a half-built container.
+    cdef bint shows_parts, has_cycle
+    cdef PyObject *path[DEEPEST + 1]  # the objects that are being written, by depth
     cdef shmring_buffer seen  # objects that may come again
     cdef uint32_t *seen_index  # a hash table of their positions plus one, once there are many
     cdef size_t seen_mask
 
     def __cinit__(self):
-        self.loans = []
+        self.loans, self.reduced = [], []
 
     def __dealloc__(self):
         shmring_buffer_free(&self.resize_guards)
@@ -130,12 +138,18 @@ cdef class Describer:
         memcpy(extend(&self.records, size), data, size)
         return 0
 
+    @cython.final
+    cdef int write_huge_int(self, number) except -1:
+        self.write_tag(REDUCED, 1)[0] = HAS_REBUILD
+        self.write_name(GLOBAL, ("builtins", "int"))
+        return self.write_items((hex(number), 16), TUPLE, 1)
+
     cdef inline int write_int(self, number) except -1:
         cdef int overflow
         cdef int64_t wide = PyLong_AsLongLongAndOverflow(number, &overflow)
         cdef int32_t narrow = <int32_t>wide
         if overflow:
-            return NEEDS_PICKLE
+            return self.write_huge_int(number)
         return self.write_fixed(INT32, &narrow, 4) if narrow == wide else self.write_fixed(INT64, &wide, 8)
 
     @cython.final
@@ -152,8 +166,8 @@ cdef class Describer:
         if (type_of(key) != <PyTypeObject *>str or not PyUnicode_IS_COMPACT(<object>key)
                 or PyUnicode_MAX_CHAR_VALUE(<object>key) > 127
                 or PyUnicode_GET_LENGTH(<object>key) > LONGEST_KEY):
-            unsafe_before = self.unsafe_to_hash
-            return self.write(key, depth) or self.unsafe_to_hash != unsafe_before
+            self.shows_parts |= type_of(key) != <PyTypeObject *>str and type_of(key) != <PyTypeObject *>int
+            return self.write(key, depth)
         cdef size_t length = PyUnicode_GET_LENGTH(<object>key)
         cdef char *at = self.write_tag(KEY, 2 + length)
         at[0] = <uint8_t>hash(<object>key)
@@ -188,8 +202,6 @@ cdef class Describer:
 
     @cython.final
     cdef int write_array(self, cnp.ndarray array, uint8_t mark, bint keep_axis_order) except -1:
-        if not has_plain_dtype(array):
-            return NEEDS_PICKLE
         cdef bint is_contiguous = cnp.PyArray_IS_C_CONTIGUOUS(array) or cnp.PyArray_IS_F_CONTIGUOUS(array)
         cdef size_t size = cnp.PyArray_NBYTES(array)
         if (size >= SMALLEST_BLOCK or not is_contiguous) and has_other_threads():
@@ -224,7 +236,7 @@ cdef class Describer:
         cdef bint shared
         self.write_length(DICT | mark, left)
         while left and PyDict_Next(items, &position, &key, &value):
-            shared = reference_count(value) > 1
+            shared = reference_count(value) > self.unshared_count
             held = <object>value
             if self.write_key(key, depth) or self.write_object(held, shared, depth):
                 return NEEDS_PICKLE
@@ -232,15 +244,19 @@ cdef class Describer:
         return NEEDS_PICKLE if left else 0
 
     @cython.final
-    cdef int write_instance(self, obj, tuple name, uint8_t mark, int depth) except -1:
+    cdef int write_name(self, uint8_t tag, tuple name) except -1:
         self.flags |= SHMRING_RECORD_FALLIBLE
-        self.unsafe_to_hash += 1
-        self.write_tag(INSTANCE | mark, 0)
-        for part in name:  # never remembered: the reader can only count the instance after its name
-            if len(part) < SHORTEST_REMEMBERED:
-                self.write_key(<PyObject *>part, depth)
+        self.write_tag(tag, 0)
+        for text in name:  # never remembered: the reader can only count the object after its name
+            if len(text) < SHORTEST_REMEMBERED:
+                self.write_key(<PyObject *>text, 0)
             else:
-                self.write_object(part, False, depth)
+                self.write_object(text, False, 0)
+        return 0
+
+    @cython.final
+    cdef int write_instance(self, obj, tuple name, uint8_t mark, int depth) except -1:
+        self.write_name(INSTANCE | mark, name)
         if isinstance(obj, tuple):
             return self.write_items(obj, TUPLE, depth)
         fields = obj.__dict__
@@ -268,12 +284,15 @@ cdef class Describer:
         if type(obj) is AsTensor:
             self.flags |= SHMRING_RECORD_FALLIBLE
             self.write_tag(TENSOR | mark, 0)
-            if self.write_array(<cnp.ndarray>obj, 0, True):
+            if not has_plain_dtype(<cnp.ndarray>obj) or self.write_array(<cnp.ndarray>obj, 0, True):
                 return NEEDS_PICKLE
             self.write_tag(NONE, 0)
             return 0
-        if self.is_beside_pickle or is_plain_tensor(obj):
+        if is_plain_tensor(obj) if not self.is_beside_pickle else type(obj) is tensor_type:
             return self.write_tensor(obj, mark)
+        if is_sent_by_name(obj):
+            name = name_of_global(obj)
+            return NEEDS_PICKLE if name is None else self.write_name(GLOBAL | mark, name)
         name = name_if_plain(type(obj))
         if name is not None:
             return self.write_instance(obj, name, mark, depth + 1)
@@ -281,11 +300,63 @@ cdef class Describer:
             view = memoryview(obj)  # keeps it from being resized
             self.write_length(BYTEARRAY | mark, len(view))
             return self.write_data(view, PyByteArray_AS_STRING(obj), len(view))
-        return NEEDS_PICKLE
+        return self.write_reduced(obj, mark, depth + 1)
+
+    @cython.final
+    cdef int write_reduced(self, obj, uint8_t mark, int depth) except -1:
+        if self.unshared_count:
+            self.wants_second_walk = True
+            return NEEDS_PICKLE
+        reduction = reduction_of(obj)
+        if reduction is None:
+            return NEEDS_PICKLE
+        reduction = checked_parts(obj, reduction)
+        self.reduced.append((obj, reduction))
+        if type(reduction) is Parts:
+            return self.write_parts(<Parts>reduction, mark, depth)
+        name = global_name(obj, reduction)
+        return NEEDS_PICKLE if name is None else self.write_name(GLOBAL | mark, name)
+
+    @cython.final
+    cdef int write_parts(self, Parts parts, uint8_t mark, int depth) except -1:
+        cdef uint8_t present = HAS_REBUILD * (parts.rebuild is not new_object)
+        present |= HAS_ITEMS * bool(parts.items) | HAS_PAIRS * bool(parts.pairs)
+        if parts.state is not None:
+            present |= HAS_STATE | HAS_SET_STATE * (parts.set_state is not None)
+        self.flags |= SHMRING_RECORD_FALLIBLE
+        self.shows_parts = True
+        self.write_tag(REDUCED | mark, 1)[0] = present
+        if present & HAS_REBUILD and self.write_object(parts.rebuild, True, depth):
+            return NEEDS_PICKLE
+        self.write_length(TUPLE, len(parts.arguments))
+        for argument in parts.arguments:
+            if self.write_argument(argument, depth):
+                return NEEDS_PICKLE
+        if present & HAS_ITEMS and self.write_items(parts.items, LIST, depth):
+            return NEEDS_PICKLE
+        if present & HAS_PAIRS:
+            self.write_length(LIST, len(parts.pairs))
+            for pair in parts.pairs:
+                if type(pair) is not tuple or len(<tuple>pair) != 2 or self.write_items(pair, TUPLE, depth):
+                    return NEEDS_PICKLE
+        if present & HAS_STATE and self.write_object(parts.state, True, depth):
+            return NEEDS_PICKLE
+        return present & HAS_SET_STATE and self.write_object(parts.set_state, True, depth)
+
+    @cython.final
+    cdef int write_argument(self, argument, int depth) except -1:
+        if type(argument) is not PickleBuffer:
+            return self.write_object(argument, True, depth)
+        view = memoryview(argument)
+        if not view.contiguous or depth >= DEEPEST:
+            return NEEDS_PICKLE
+        if view.nbytes < SMALLEST_BLOCK:
+            return self.write_object((bytes if view.readonly else bytearray)(argument.raw()), False, depth)
+        self.path[depth] = <PyObject *>argument
+        return self.write_parts(checked_parts(argument, reductions.reduce_buffer(argument)), 0, depth + 1)
 
     cdef inline int write(self, PyObject *obj, int depth) except -1:
-        # An object with one reference cannot appear twice.
-        cdef bint shared = reference_count(obj) > 1
+        cdef bint shared = reference_count(obj) > self.unshared_count
         held = <object>obj
         return self.write_object(held, shared, depth)
 
@@ -305,6 +376,7 @@ cdef class Describer:
     cdef int write_compound(self, obj, bint shared, int depth) except -1:
         cdef uint8_t mark = 0
         cdef Py_ssize_t position
+        cdef int level
         cdef char *at
         if type(obj) is str:
             shared = shared and PyUnicode_GET_LENGTH(obj) >= SHORTEST_REMEMBERED and depth
@@ -313,7 +385,8 @@ cdef class Describer:
         if shared:
             position = self.recall(obj)
             if position >= 0:
-                self.unsafe_to_hash += type(obj) is not str and type(obj) is not bytes
+                for level in range(depth):
+                    self.has_cycle |= self.path[level] == <PyObject *>obj
                 self.flags |= SHMRING_RECORD_REPEATS
                 return self.write_length(SEEN, position)
             mark = REMEMBERED
@@ -322,12 +395,12 @@ cdef class Describer:
         if type(obj) is bytes:
             self.write_length(BYTES | mark, PyBytes_GET_SIZE(obj))
             return self.write_data(obj, PyBytes_AS_STRING(obj), PyBytes_GET_SIZE(obj))
-        if type(obj) is cnp.ndarray:
-            if numpy_type_has_reducer(cnp.ndarray) and not self.is_beside_pickle:
-                return NEEDS_PICKLE
-            return self.write_array(<cnp.ndarray>obj, mark, PICKLE_KEEPS_AXIS_ORDER)
-        if depth == DEEPEST:
+        if type(obj) is cnp.ndarray and has_plain_dtype(<cnp.ndarray>obj):
+            if not numpy_type_has_reducer(cnp.ndarray) or self.is_beside_pickle:
+                return self.write_array(<cnp.ndarray>obj, mark, PICKLE_KEEPS_AXIS_ORDER)
+        if depth >= DEEPEST:
             return NEEDS_PICKLE
+        self.path[depth] = <PyObject *>obj
         if type(obj) is tuple or type(obj) is list:
             return self.write_items(obj, (TUPLE if type(obj) is tuple else LIST) | mark, depth + 1)
         if type(obj) is dict:
@@ -344,24 +417,42 @@ cdef class Describer:
         memcpy(at + 1, value, (<cnp.dtype>PLAIN_DTYPES[number]).itemsize)
         return 0
 
+    cdef inline int walk(self, message, Py_ssize_t unshared_count) except -1:
+        self.unshared_count = unshared_count
+        self.flags = self.is_beside_pickle = self.wants_second_walk = self.shows_parts = self.has_cycle = 0
+        return self.write_object(message, True, 0) or (self.has_cycle and self.shows_parts)
+
     cdef inline int describe(self, message) except -1:
-        self.flags = self.is_beside_pickle = 0
         extend(&self.records, sizeof(shmring_record))
-        if self.write_object(message, True, 0):
-            self.describe_pickled(message)
+        if self.walk(message, 1):
+            self.describe_again(message)
         self.forget_objects()
         return 0
 
-    @cython.final
-    cdef int describe_pickled(self, message) except -1:
+    cdef inline void start_again(self) noexcept:
         self.forget_objects()
         self.forget_payloads()
         self.records.size = self.sealed_size + sizeof(shmring_record)
+
+    @cython.final
+    cdef int describe_again(self, message) except -1:
+        try:
+            if self.wants_second_walk:
+                self.start_again()
+                if not self.walk(message, 0):
+                    return 0
+            self.start_again()
+            return self.describe_pickled(message)
+        finally:
+            del self.reduced[:]
+
+    @cython.final
+    cdef int describe_pickled(self, message) except -1:
         self.flags = SHMRING_RECORD_FALLIBLE
         self.pickled += 1
         self.write_tag(PICKLE, 0)
-        parts = dump(message, self.loans)
-        self.is_beside_pickle = True
+        parts = dump(message, self.reduced, self.loans)
+        self.is_beside_pickle, self.unshared_count = True, 1
         if self.write_object(parts, False, 0):
             raise RuntimeError("an array in the message changed while it was being sent")
         return 0

@@ -19,9 +19,18 @@ cdef enum Tag:  # the decoder relies on those up to FLOAT, and then those up to 
     ARRAY  # type number (u8), ndim (u8), order (u8), shape, strides if STRIDED, data
     TENSOR  # an ARRAY value, then its dtype's name or None
     INSTANCE  # its class's module and name, then a TUPLE of its items or a DICT of its attributes
+    GLOBAL  # its module and its name
+    REDUCED  # which parts it has (u8), then the values of those parts
     PICKLE  # a value (pickle, arrays, the receipt of a loan or None)
     SEEN  # the index of an earlier REMEMBERED value
     REMEMBERED = 128  # added to a tag
+
+cdef enum Part:  # of a reduction, in the order in which they are written. The arguments follow the first.
+    HAS_REBUILD = 1  # without it, the first argument is a class whose `__new__` takes the others
+    HAS_ITEMS = 2
+    HAS_PAIRS = 4
+    HAS_STATE = 8
+    HAS_SET_STATE = 16
 
 cdef enum Order:
     C_ORDER

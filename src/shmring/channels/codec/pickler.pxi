@@ -1,8 +1,8 @@
 # The hot part of pickling a message, and of loading it.
-# Needs: codec/format, codec/classes, codec/tensors
+# Needs: codec/format, codec/classes, codec/tensors, codec/reducing
 
-cdef object loads = pickle.loads, PickleBuffer = pickle.PickleBuffer
-cdef object itself = pickling.itself, PLACEHOLDER = pickling.PLACEHOLDER, Values = pickling.Values
+cdef object loads = pickle.loads
+cdef object itself = reductions.itself, PLACEHOLDER = pickling.PLACEHOLDER, Values = pickling.Values
 cdef list idle_picklers = []
 
 
@@ -11,6 +11,7 @@ cdef list idle_picklers = []
 cdef class MessagePickler:
     cdef object pickler, loan
     cdef list pieces, arrays
+    cdef dict reduced  # by id: what has been asked already, and must not be asked again
 
     def __init__(self):
         self.pieces = []
@@ -32,6 +33,8 @@ cdef class MessagePickler:
         return torch_reducers.reduce_other(obj, reducer, self.loan)
 
     def reduce(self, obj):
+        if self.reduced and id(obj) in self.reduced:
+            return self.reduced[id(obj)]
         reducer = multiprocessing_reducers().get(type(obj))
         if reducer is not None:
             return self.reduce_torchs(obj, reducer) if is_torchs_reducer(reducer) else reducer(obj)
@@ -39,23 +42,34 @@ cdef class MessagePickler:
             return self.beside_pickle(obj.tensor)
         if PyFunction_Check(obj) and (obj.__module__, obj.__name__) == ("torch._utils", "_rebuild_tensor_v3"):
             return itself, (tensors.rebuild_in_newer_dtype,)
-        if type(obj) is not cnp.ndarray or type(obj) in copyreg_reducers:
+        if type(obj) in copyreg_reducers:
             return NotImplemented
-        if has_plain_dtype(<cnp.ndarray>obj):
+        if type(obj) is cnp.ndarray and has_plain_dtype(<cnp.ndarray>obj):
             return self.beside_pickle(obj)
-        return pickling.reduce_other_dtype(obj)
+        return reduce_specially(obj)
 
 
-cdef tuple dump(message, list loans):
-    """Returns the arguments for `load`. If the message needs a loan, it is added to `loans`."""
+cdef with_iterators(reduction):
+    """Undoes what `checked_parts` did to a reduction."""
+    if type(reduction) is not Parts:
+        return reduction
+    cdef Parts parts = <Parts>reduction
+    return (parts.rebuild, parts.arguments, parts.state, iter(parts.items) if parts.items else None,
+            iter(parts.pairs) if parts.pairs else None, parts.set_state)
+
+
+cdef tuple dump(message, list reduced, list loans):
+    """Returns the arguments for `load`. `reduced` has pairs of an object and its reduction. If the message
+    needs a loan, it is added to `loans`."""
     cdef MessagePickler own = idle_picklers.pop() if idle_picklers else MessagePickler()
     arrays = own.arrays = []
+    own.reduced = {id(obj): with_iterators(reduction) for obj, reduction in reduced}
     try:
         own.pickler.dump(message)
         # A large buffer is passed on as it is, and may be in Fortran order.
         pickled = b"".join([piece.raw() if type(piece) is PickleBuffer else piece for piece in own.pieces])
     finally:
-        loan, own.loan, own.arrays = own.loan, None, None
+        loan, own.loan, own.arrays, own.reduced = own.loan, None, None, None
         if loan is not None:
             loans.append(loan)
         del own.pieces[:]

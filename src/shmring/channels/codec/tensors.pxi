@@ -10,15 +10,20 @@ cdef object carrier_of = tensors.carrier_of, is_torchs_reducer = tensors.is_torc
 cdef object tensor_type = None, strided_layout = None, approved_reducer = None
 
 
-cdef bint is_plain_tensor(obj) except -1:
-    """Whether its dtype, layout and values are all there is to it."""
-    global tensor_type, strided_layout, approved_reducer
+cdef bint knows_torch() except -1:
+    """Whether the program has imported it."""
+    global tensor_type, strided_layout
     if tensor_type is None:
         torch = modules.get("torch")
-        if type(obj) is not getattr(torch, "Tensor", None):
-            return False
-        strided_layout, tensor_type = torch.strided, type(obj)
-    if type(obj) is not tensor_type:
+        if torch is not None and hasattr(torch, "strided") and hasattr(torch, "Tensor"):
+            strided_layout, tensor_type = torch.strided, torch.Tensor
+    return tensor_type is not None
+
+
+cdef bint is_plain_tensor(obj) except -1:
+    """Whether its dtype, layout and values are all there is to it."""
+    global approved_reducer
+    if not knows_torch() or type(obj) is not tensor_type:
         return False
     reducer = multiprocessing_reducers().get(tensor_type)
     if reducer is not approved_reducer:
