@@ -11,6 +11,7 @@ import statistics
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -153,6 +154,9 @@ def rows() -> Iterator[Row]:
         yield throughput_row(f"threads, {name}", WORKLOADS[name], Layout(threads=True), release_the_gil)
         yield throughput_row(f"more processes than cores, {name}", WORKLOADS[name], crowd, every)
         yield throughput_row(f"one core, {name}", WORKLOADS[name], Layout(one_core=True), every)
+    yield throughput_row("maxsize 8, tuple", replace(WORKLOADS["tuple"], depth=8), Layout(), every)
+    yield throughput_row("two consumers, step", WORKLOADS["step"], Layout(consumers=2), every)
+    yield channel_row("round trip, 20 us of work", every, partial(round_trip, work=20e-6))
     yield channel_row("one core, round trip", every, round_trip_on_one_core)
     for name, workload in (
         ("tokens", WORKLOADS["tokens"]),

@@ -99,9 +99,10 @@ def throughput(kind: type[Channel], workload: Workload, layout: Layout, seconds:
     return {"msg/s": rate, "GB/s": rate * size / 1e9}
 
 
-def round_trip(kind: type[Channel], seconds: float) -> Figures:
+def round_trip(kind: type[Channel], seconds: float, work: float = 0) -> Figures:
+    """The other side spends `work` seconds on each message."""
     traffic = Traffic([PING], depth=8)
-    put, get = _echoed(kind(traffic), kind(traffic), reply=None)
+    put, get = _echoed(kind(traffic), kind(traffic), reply=None, work=work)
 
     def trip() -> object:
         put(PING)
@@ -117,7 +118,7 @@ def hand_over(kind: type[Channel], replies: type[Channel], workload: Workload, s
     return call_times(lambda: put(messages[0]), lambda _: _expect_ping(get()), seconds)
 
 
-def _echoed(there: Channel, back: Channel, reply: bytes | None) -> tuple[Any, Any]:
+def _echoed(there: Channel, back: Channel, reply: bytes | None, work: float = 0) -> tuple[Any, Any]:
     """A put and a get to a process that answers each message, with `reply` or else with the message."""
     connected = multiprocessing.get_context("fork").Barrier(2)
 
@@ -126,6 +127,10 @@ def _echoed(there: Channel, back: Channel, reply: bytes | None) -> tuple[Any, An
         connected.wait()
         while True:
             message = get()
+            if work:
+                done = time.perf_counter() + work
+                while time.perf_counter() < done:
+                    pass
             put(reply or message)
 
     start(echo)

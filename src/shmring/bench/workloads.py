@@ -70,7 +70,7 @@ def payload_bytes(message: Any) -> int:
 def fields(message: Any) -> Iterable[Any]:
     """The values in a dict, dataclass or sequence."""
     if dataclasses.is_dataclass(message):
-        message = vars(message)
+        return [getattr(message, field.name) for field in dataclasses.fields(message)]
     values: Iterable[Any] = message.values() if isinstance(message, dict) else message
     return values
 

@@ -42,6 +42,7 @@ from .binding.c_python cimport *
 
 import collections
 import copyreg
+import datetime
 import os
 import pickle
 import sys
@@ -51,7 +52,7 @@ from queue import Empty, Full
 
 import numpy as np
 
-from .codec import classes, pickling, reductions, tensors
+from .codec import classes, pickling, reductions, tables, tensors
 from .errors import ShutDown, is_shortage, warn_oversize
 
 cnp.import_array()

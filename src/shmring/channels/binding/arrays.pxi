@@ -3,6 +3,7 @@
 
 cdef enum:
     MOST_DIMENSIONS = 64
+    MOST_CHANNELS = 4
 
 
 cdef inline cnp.ndarray new_array(dtype, int ndim, Py_ssize_t *shape, Py_ssize_t *strides, char *data, base,
@@ -35,4 +36,10 @@ cdef int copy_in_c_order(char *target, cnp.ndarray array, size_t size) except -1
     if <size_t>cnp.PyArray_NBYTES(array) != size:
         raise RuntimeError("an array in the message changed while it was being sent")
     ordered = new_array(array.descr, array.ndim, <Py_ssize_t *>array.shape, NULL, target, None, False)
-    return cnp.PyArray_CopyInto(ordered, array)
+    cdef int last = array.ndim - 1
+    if last < 1 or array.shape[last] > MOST_CHANNELS or size < 8192 or array.strides[last] == array.itemsize:
+        return cnp.PyArray_CopyInto(ordered, array)
+    # numpy's inner loop would run over the few channels, as of `frame[:, :, ::-1]`.
+    for channel in range(array.shape[last]):
+        ordered[..., channel] = array[..., channel]
+    return 0

@@ -1,8 +1,9 @@
 # Which objects pickle would treat by its plain rules, so that the codec may write them itself.
 # Needs: codec/format
 
-cdef dict plain_classes = {}  # to (version tag, verdict of `name_of_plain_class`)
+cdef dict known_classes = {}  # to their Facts
 cdef dict global_names = {}  # by id
+cdef dict LIBRARY_REDUCERS = tables.REDUCERS | reductions.REDUCERS
 cdef dict copyreg_reducers = copyreg.dispatch_table, modules = sys.modules
 cdef dict known_reducers = None, NO_REDUCERS = {}
 cdef uint64_t checked_version = 0  # of the two tables of reducers
@@ -44,26 +45,6 @@ cdef inline bint numpy_type_has_reducer(kind) except -1:
     return numpy_may_have_reducers and has_reducer(kind)
 
 
-cdef inline tuple name_of_plain_class(kind):
-    """The verdict is cached until the class changes."""
-    cdef unsigned int version = version_tag(<PyTypeObject *>kind)
-    known = plain_classes.get(kind)
-    if known is None or not version or (<tuple>known)[0] != version:
-        if len(plain_classes) > 500:
-            plain_classes.clear()
-        verdict = classes.name_of_plain_class(kind)
-        known = plain_classes[kind] = version_tag(<PyTypeObject *>kind), verdict
-    return (<tuple>known)[1]
-
-
-cdef inline tuple name_if_plain(kind):
-    """For a sender, to whom the class's reducers and the meaning of its name matter too."""
-    cdef tuple name = name_of_plain_class(kind)
-    if name is None or has_reducer(kind):
-        return None
-    return name if getattr(modules.get(name[0]), name[1], None) is kind else None
-
-
 cdef inline look_up(holder, str name):
     """Returns None if it is not there."""
     found = getattr(holder, name, None)
@@ -72,6 +53,49 @@ cdef inline look_up(holder, str name):
         for step in name.split("."):
             found = getattr(found, step, None)
     return found
+
+
+@cython.final
+@cython.no_gc
+@cython.internal
+cdef class Facts:
+    """What holds of a class until it changes."""
+
+    cdef unsigned int version
+    cdef tuple name  # its module's and its own; None if the codec has no way of its own for it
+    cdef bint is_plain, is_enum
+    cdef bint is_calendar  # its reduction is quick, has no effects, and holds no more than the object does
+    cdef tuple slots
+    cdef object reducer
+
+
+cdef Facts examine(kind):
+    cdef Facts facts = Facts.__new__(Facts)
+    if type(kind.__module__) is str:
+        facts.is_plain, facts.is_enum = classes.is_plain(kind), classes.is_plain_enum(kind)
+        facts.slots = classes.plain_slots(kind)
+        facts.is_calendar = kind in (datetime.date, datetime.time, datetime.datetime, datetime.timedelta)
+        facts.reducer = LIBRARY_REDUCERS.get((kind.__module__, kind.__qualname__))
+        if facts.is_plain or facts.is_enum or facts.is_calendar or facts.slots is not None:
+            facts.name = kind.__module__, kind.__qualname__
+    if len(known_classes) > 500:
+        known_classes.clear()
+    known_classes[kind] = facts
+    facts.version = version_tag(<PyTypeObject *>kind)
+    return facts
+
+
+cdef inline Facts facts_of(kind):
+    cdef Facts facts = <Facts>known_classes.get(kind)
+    cdef unsigned int version = version_tag(<PyTypeObject *>kind)
+    return facts if facts is not None and version and facts.version == version else examine(kind)
+
+
+cdef inline bint can_send_itself(kind, Facts facts) except -1:
+    """Its reducers, and what its name means, can change while the class does not."""
+    if facts.name is None or has_reducer(kind):
+        return False
+    return look_up(modules.get(facts.name[0]), facts.name[1]) is kind
 
 
 cdef tuple global_name(obj, qualified_name):
@@ -84,12 +108,12 @@ cdef tuple global_name(obj, qualified_name):
 
 cdef tuple name_of_global(obj):
     """For a class or a function. Asking a built-in one for its name is slow, so the answer is cached."""
-    known = global_names.get(id(obj))
+    known = global_names.get(<uintptr_t><PyObject *>obj)
     if known is not None and look_up(modules.get((<tuple>known)[0]), (<tuple>known)[1]) is obj:
         return known
     if len(global_names) > 500:
         global_names.clear()
-    known = global_names[id(obj)] = global_name(obj, obj.__qualname__)
+    known = global_names[<uintptr_t><PyObject *>obj] = global_name(obj, obj.__qualname__)
     return known
 
 

@@ -1,8 +1,10 @@
 """Which classes pickle treats by its plain rules."""
 
+import copyreg
 from collections import namedtuple
 from collections.abc import Mapping
-from types import GetSetDescriptorType
+from enum import Enum
+from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
 _HOOKS = {
@@ -31,17 +33,33 @@ def _has_hooks(layer: Mapping[str, Any]) -> bool:
     return bool(_HOOKS & layer.keys() or layer.get("__slots__") or has_own_dict)
 
 
-def name_of_plain_class(kind: type) -> tuple[str, str] | None:
-    """Module and name, if pickle would keep just an instance's `__dict__`, or just a namedtuple's items."""
+def is_plain(kind: type) -> bool:
+    """Whether pickle would keep just an instance's `__dict__`, or just a namedtuple's items."""
     layers: list[Mapping[str, Any]] = [vars(base) for base in kind.__mro__ if base not in (object, tuple)]
     if issubclass(kind, tuple):
         if kind.__dictoffset__ or not layers or not _is_generated_namedtuple(layers[-1]):
-            return None
+            return False
         layers[-1] = {k: v for k, v in layers[-1].items() if k not in ("__new__", "__getnewargs__")}
         if any("__iter__" in layer for layer in layers):  # pickle gets the items by iterating
-            return None
+            return False
     elif kind.__basicsize__ != _Plain.__basicsize__ or kind.__itemsize__ or not kind.__dictoffset__:
+        return False
+    return not any(map(_has_hooks, layers))
+
+
+def plain_slots(kind: type) -> tuple[str, ...] | None:
+    """Their names, if pickle would keep just an instance's slots."""
+    layers = [vars(base) for base in kind.__mro__[:-1]]
+    if kind.__dictoffset__ or any("__slots__" not in layer or _HOOKS & layer.keys() for layer in layers):
         return None
-    if any(map(_has_hooks, layers)) or type(kind.__module__) is not str:
-        return None
-    return kind.__module__, kind.__qualname__
+    names = tuple(vars(copyreg)["_slotnames"](kind))
+    return names if all(type(getattr(kind, name, None)) is MemberDescriptorType for name in names) else None
+
+
+def is_plain_enum(kind: type) -> bool:
+    """Whether pickle would look its members up in the class."""
+    return (
+        issubclass(kind, Enum)
+        and kind.__reduce_ex__ is Enum.__reduce_ex__
+        and type(kind).__call__ is type(Enum).__call__
+    )

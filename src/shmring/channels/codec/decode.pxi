@@ -183,7 +183,7 @@ cdef class Decoder:
             hold(&self.seen, instance)
         for at in range(length):
             replace_item(instance, at, self.read())
-        if name_of_plain_class(kind) is not None and len(kind._fields) == length:
+        if facts_of(kind).is_plain and len(kind._fields) == length:
             return instance
         return kind.__new__(kind, *instance)
 
@@ -191,18 +191,42 @@ cdef class Decoder:
         module = self.read()
         return find_global(module, self.read())
 
-    cdef read_reduced(self, bint remembered):
+    cdef read_slotted(self):
+        kind = self.read_global()
+        instance = kind.__new__(kind)
+        self.read_byte()
+        if facts_of(kind).slots is None:
+            apply_state(instance, (None, self.read_dict(False)))
+            return instance
+        for _ in range(self.read_length()):
+            name = self.read()
+            setattr(instance, name, self.read())
+        return instance
+
+    cdef read_member(self):
+        kind = self.read_global()
+        value = self.read()
+        member = kind._value2member_map_.get(value) if facts_of(kind).is_enum else None
+        return kind(value) if member is None else member
+
+    cdef read_set(self):
+        cdef set items = set()
+        for _ in range(self.read_length()):
+            items.add(self.read())
+        return items
+
+    cdef read_ordered_dict(self):
+        items = OrderedDict()
+        for _ in range(self.read_length()):
+            key = self.read()
+            items[key] = self.read()
+        return items
+
+    cdef read_reduced(self):
         cdef uint8_t present = self.read_byte()
-        cdef size_t position = self.seen.size // sizeof(PyObject *)
-        if remembered:
-            hold(&self.seen, None)  # its place, which nothing refers to until it has been read
         rebuild = self.read() if present & HAS_REBUILD else None
         cdef tuple arguments = self.read()
         instance = (arguments[0].__new__ if rebuild is None else rebuild)(*arguments)
-        if remembered:
-            Py_INCREF(instance)
-            (<PyObject **>self.seen.data)[position] = <PyObject *>instance
-            Py_XDECREF(<PyObject *>None)
         if present & HAS_ITEMS:
             add_items(instance, self.read())
         if present & HAS_PAIRS:
@@ -223,7 +247,7 @@ cdef class Decoder:
         instance = kind.__new__(kind)
         if remembered:
             hold(&self.seen, instance)
-        cdef bint sets_state = name_of_plain_class(kind) is None and hasattr(kind, "__setstate__")
+        cdef bint sets_state = not facts_of(kind).is_plain and hasattr(kind, "__setstate__")
         cdef dict fields = {} if sets_state else instance.__dict__
         for _ in range(self.read_length()):
             key = self.read()
@@ -241,10 +265,12 @@ cdef class Decoder:
             return self.read_dict(True)
         if tag == INSTANCE:
             return self.read_instance(True)
-        if tag == REDUCED:
-            return self.read_reduced(True)
+        # No other value is part of a cycle, so nothing looks at its place until it has been read.
+        cdef size_t position = self.seen.size // sizeof(PyObject *)
+        (<PyObject **>extend(&self.seen, sizeof(PyObject *)))[0] = NULL
         value = self.read_value(tag)
-        hold(&self.seen, value)
+        Py_INCREF(value)
+        (<PyObject **>self.seen.data)[position] = <PyObject *>value
         return value
 
     cdef read_rare(self, uint8_t tag):
@@ -255,7 +281,17 @@ cdef class Decoder:
         if tag == GLOBAL:
             return self.read_global()
         if tag == REDUCED:
-            return self.read_reduced(False)
+            return self.read_reduced()
+        if tag == SLOTTED:
+            return self.read_slotted()
+        if tag == MEMBER:
+            return self.read_member()
+        if tag == SET:
+            return self.read_set()
+        if tag == FROZENSET:
+            return frozenset(self.read_list())
+        if tag == ORDERED_DICT:
+            return self.read_ordered_dict()
         if tag == BYTEARRAY:
             return self.read_bytearray()
         if tag == SCALAR:

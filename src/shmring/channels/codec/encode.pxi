@@ -139,17 +139,18 @@ cdef class Describer:
         return 0
 
     @cython.final
-    cdef int write_huge_int(self, number) except -1:
-        self.write_tag(REDUCED, 1)[0] = HAS_REBUILD
-        self.write_name(GLOBAL, ("builtins", "int"))
-        return self.write_items((hex(number), 16), TUPLE, 1)
+    cdef int write_call(self, tuple name, tuple arguments, uint8_t mark, int depth) except -1:
+        self.shows_parts = True
+        self.write_tag(REDUCED | mark, 1)[0] = HAS_REBUILD
+        self.write_name(GLOBAL, name)
+        return self.write_items(arguments, TUPLE, depth)
 
     cdef inline int write_int(self, number) except -1:
         cdef int overflow
         cdef int64_t wide = PyLong_AsLongLongAndOverflow(number, &overflow)
         cdef int32_t narrow = <int32_t>wide
         if overflow:
-            return self.write_huge_int(number)
+            return self.write_call(("builtins", "int"), (hex(number), 16), 0, 0)
         return self.write_fixed(INT32, &narrow, 4) if narrow == wide else self.write_fixed(INT64, &wide, 8)
 
     @cython.final
@@ -265,6 +266,27 @@ cdef class Describer:
         return self.write_dict(fields, 0, depth)
 
     @cython.final
+    cdef int write_ordered_dict(self, items, uint8_t mark, int depth) except -1:
+        cdef list pairs = list(items.items())
+        self.shows_parts = True
+        self.write_length(ORDERED_DICT | mark, len(pairs))
+        for key, value in pairs:
+            if self.write_key(<PyObject *>key, depth) or self.write_object(value, True, depth):
+                return NEEDS_PICKLE
+        return 0
+
+    @cython.final
+    cdef int write_slotted(self, obj, Facts facts, uint8_t mark, int depth) except -1:
+        cdef dict fields = {}
+        for name in facts.slots:
+            value = getattr(obj, name, facts)
+            if value is not facts:
+                fields[name] = value
+        self.shows_parts = True
+        self.write_name(SLOTTED | mark, facts.name)
+        return self.write_dict(fields, 0, depth)
+
+    @cython.final
     cdef int write_tensor(self, tensor, uint8_t mark) except -1:
         memory = TensorMemory.of(tensor)
         if not self.is_beside_pickle and memory.storage.is_shared():
@@ -281,6 +303,11 @@ cdef class Describer:
 
     @cython.final
     cdef int write_rare(self, obj, uint8_t mark, int depth) except -1:
+        if type(obj) is set or type(obj) is frozenset:
+            self.shows_parts = True
+            return self.write_items(list(obj), (SET if type(obj) is set else FROZENSET) | mark, depth + 1)
+        if type(obj) is OrderedDict and not obj.__dict__ and not has_reducer(OrderedDict):
+            return self.write_ordered_dict(obj, mark, depth + 1)
         if type(obj) is AsTensor:
             self.flags |= SHMRING_RECORD_FALLIBLE
             self.write_tag(TENSOR | mark, 0)
@@ -293,9 +320,18 @@ cdef class Describer:
         if is_sent_by_name(obj):
             name = name_of_global(obj)
             return NEEDS_PICKLE if name is None else self.write_name(GLOBAL | mark, name)
-        name = name_if_plain(type(obj))
-        if name is not None:
-            return self.write_instance(obj, name, mark, depth + 1)
+        facts = facts_of(type(obj))
+        if can_send_itself(type(obj), facts):
+            if facts.is_plain:
+                return self.write_instance(obj, facts.name, mark, depth + 1)
+            if facts.slots is not None:
+                return self.write_slotted(obj, facts, mark, depth + 1)
+            if facts.is_calendar:
+                return self.write_call(facts.name, obj.__reduce_ex__(5)[1], mark, depth + 1)
+            value = obj._value_
+            if (type(value) is int or type(value) is str) and type(obj)._value2member_map_.get(value) is obj:
+                self.write_name(MEMBER | mark, facts.name)
+                return self.write_object(value, False, depth + 1)
         if type(obj) is bytearray:
             view = memoryview(obj)  # keeps it from being resized
             self.write_length(BYTEARRAY | mark, len(view))

@@ -19,6 +19,11 @@ cdef enum Tag:  # the decoder relies on those up to FLOAT, and then those up to 
     ARRAY  # type number (u8), ndim (u8), order (u8), shape, strides if STRIDED, data
     TENSOR  # an ARRAY value, then its dtype's name or None
     INSTANCE  # its class's module and name, then a TUPLE of its items or a DICT of its attributes
+    SLOTTED  # its class's module and name, then a DICT of its slots
+    MEMBER  # its enum's module and name, then its value
+    SET  # length, values
+    FROZENSET  # length, values
+    ORDERED_DICT  # length, keys and values in turn
     GLOBAL  # its module and its name
     REDUCED  # which parts it has (u8), then the values of those parts
     PICKLE  # a value (pickle, arrays, the receipt of a loan or None)

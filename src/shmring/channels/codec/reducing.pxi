@@ -11,11 +11,10 @@ cdef reduce_specially(obj):
         return reductions.reduce_other_dtype(obj)
     if isinstance(obj, cnp.ndarray):
         return reductions.reduce_array_subclass(obj)
-    if type(obj) is OrderedDict:
-        return reductions.reduce_ordered_dict(obj)
     if knows_torch() and PyType_IsSubtype(<type>type(obj), <type>tensor_type):
         return reductions.reduce_dressed_tensor(obj)
-    return NotImplemented
+    reducer = facts_of(type(obj)).reducer
+    return NotImplemented if reducer is None else reducer(obj)
 
 
 cdef inline bint is_sent_by_name(obj) except -1:
@@ -25,8 +24,6 @@ cdef inline bint is_sent_by_name(obj) except -1:
 cdef reduction_of(obj):
     """What pickle would get: a name or a tuple. It is None if only pickle itself can say."""
     kind = type(obj)
-    if kind is set or kind is frozenset:
-        return kind, (list(obj),)
     if kind is PickleBuffer:
         return None
     reducer = multiprocessing_reducers().get(kind) or copyreg_reducers.get(kind)

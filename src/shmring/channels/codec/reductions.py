@@ -2,7 +2,6 @@
 
 import pickle
 import sys
-from collections import OrderedDict
 from typing import Any
 
 import numpy as np
@@ -80,6 +79,11 @@ def reduce_dressed_tensor(tensor: Any) -> Any:
     return torch._tensor._rebuild_from_type_v2, (itself, kind, (plain,), torch._utils._get_obj_state(tensor))
 
 
+def reduce_path(path: Any) -> Any:
+    """Before Python 3.12, a path is rebuilt from its parts, which takes twice as long."""
+    return type(path), (str(path),)
+
+
 def as_buffer(data: NDArray[Any], is_read_only: bool) -> memoryview:
     return data.data.toreadonly() if is_read_only else data.data
 
@@ -90,6 +94,5 @@ def reduce_buffer(buffer: pickle.PickleBuffer) -> Any:
     return as_buffer, (np.frombuffer(raw, np.uint8), raw.readonly)
 
 
-def reduce_ordered_dict(items: OrderedDict[Any, Any]) -> Any:
-    """Its own looks for slots anew each time."""
-    return OrderedDict, (), vars(items).copy() or None, None, iter(items.items())
+# By the module and the name of the class.
+REDUCERS = {("pathlib", name): reduce_path for name in ("PosixPath", "PurePosixPath")}
