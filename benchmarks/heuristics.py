@@ -18,8 +18,14 @@ ROUNDS = int(sys.argv[1]) if sys.argv[1:] else 9
 
 # The file in csrc/queue, the text, what replaces it, and the row that should suffer.
 HEURISTICS = {
-    "spinning": ("pace.c", "? length : SHORT_SPIN", "? 0 : 0", QUEUE, "round trip"),
-    "spinning only on credit": ("pace.c", "credit > 0 &&", "(credit, 1) &&", WAITING, "1 waiting, 10000/s"),
+    "spinning": ("pace.c", "? LONG_SPIN : SHORT_SPIN", "? 0 : 0", QUEUE, "round trip"),
+    "spinning only on credit": (
+        "pace.c",
+        "expects_message) > 0 ?",
+        "expects_message) | 1 ?",
+        WAITING,
+        "1 waiting, 10000/s",
+    ),
     "credit for a request": (
         "pace.c",
         "credit += CREDIT_PER_REQUEST",
@@ -27,21 +33,7 @@ HEURISTICS = {
         SWEEP,
         "round trip, 20 us of work",
     ),
-    "credit for bytes": ("pace.c", " + moved / BYTES_PER_NANOSECOND_OF_CREDIT", "", QUEUE, "image"),
-    "spinning only if it would have helped": (
-        "pace.c",
-        "RELAXED(pace->last_wait) < 2 * length",
-        "1",
-        WAITING,
-        "1 waiting, 1000/s",
-    ),
-    "spinning as long as it worked": (
-        "pace.c",
-        "shmring_shorter(worked, LONGEST_SPIN)",
-        "0",
-        QUEUE,
-        "emplace, invert 6 MB",
-    ),
+    "credit for bytes": ("pace.c", " + moved / BYTES_PER_NANOSECOND_OF_CREDIT", "", SWEEP, "size, 2 MB"),
     "a late first look": ("pace.c", "if (seen < 2)", "if (1)", QUEUE, "bytes"),
     "an earlier one in a small queue": (
         "pace.c",
@@ -57,15 +49,7 @@ HEURISTICS = {
         SWEEP,
         "one core, round trip",
     ),
-    "yielding in a long spin": (
-        "wait.c",
-        "*now - start > SPIN_BEFORE_YIELDING",
-        "0",
-        SWEEP,
-        "producers, image, 15",
-    ),
     "longer sleeps among many": ("wait.c", "RELAXED(event->sleepers) * ", "", WAITING, "64 waiting, 100/s"),
-    "spinning for a lock": ("end.c", "start < LOCK_SPIN", "start < 0", SWEEP, "two consumers, step"),
 }
 
 
@@ -101,8 +85,6 @@ def speed(folder, command, row, report):
 if __name__ == "__main__":
     subprocess.run([sys.executable, "setup.py", "-q", "build_ext", "--inplace"], cwd=ROOT, check=True)
     for name, (*change, command, row) in HEURISTICS.items():
-        if sys.argv[2:] and name not in sys.argv[2:]:
-            continue
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
             build(folder, *change)

@@ -1,6 +1,5 @@
 #include "queue/end.h"
 
-#define LOCK_SPIN (2 * SHMRING_MICROSECOND)
 /* A dead holder wakes nobody, and its waiters may be keeping the other end asleep. */
 #define LONGEST_LOCK_SLEEP (25 * SHMRING_MILLISECOND)
 
@@ -30,9 +29,6 @@ static void open_if_holder_is_dead(struct shmring_queue *queue, struct shmring_e
 
 bool shmring_wait_for_lock(struct shmring_queue *queue, struct shmring_end *end, int64_t deadline)
 {
-    for (int64_t start = shmring_now(); shmring_now() - start < LOCK_SPIN; shmring_pause())
-        if (is_open(end))
-            return true;
     open_if_holder_is_dead(queue, end);
     int64_t left = deadline - shmring_now();
     if (left > 0) {

@@ -8,7 +8,7 @@
 
 /* How waiting at one end has gone lately. All are hints: see pace.h. */
 struct shmring_pace {
-    _Atomic int64_t first_poll_delay, last_wait, last_return, spin_credit;
+    _Atomic int64_t first_poll_delay, spin_credit;
     _Atomic uint64_t last_bytes;
 };
 

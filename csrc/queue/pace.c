@@ -4,7 +4,7 @@
 
 #define SHORT_SPIN (1 * SHMRING_MICROSECOND)
 #define LONG_SPIN (60 * SHMRING_MICROSECOND) /* about how long sleeping and being woken takes */
-#define LONGEST_SPIN (2 * SHMRING_MILLISECOND)
+#define MOST_CREDIT (2 * SHMRING_MILLISECOND)
 
 #define CREDIT_PER_WAIT (4 * SHMRING_MICROSECOND)
 #define CREDIT_PER_REQUEST (30 * SHMRING_MICROSECOND) /* a put and then a wait is most often a round trip */
@@ -24,17 +24,13 @@ static int64_t earn_credit(struct shmring_pace *pace, uint64_t bytes, bool expec
         credit += CREDIT_PER_REQUEST;
     }
     SET_RELAXED(pace->last_bytes, bytes);
-    SET_RELAXED(pace->spin_credit, shmring_shorter(credit, LONGEST_SPIN));
+    SET_RELAXED(pace->spin_credit, shmring_shorter(credit, MOST_CREDIT));
     return credit;
 }
 
-/* A sleeper is often woken on its waker's core, where the two then take turns. So an end that is busy most
- * of the time may spin for as long as it has just worked. */
-int64_t shmring_pace_begin(struct shmring_pace *pace, int64_t now, uint64_t bytes, bool expects_message)
+int64_t shmring_pace_begin(struct shmring_pace *pace, uint64_t bytes, bool expects_message)
 {
-    int64_t credit = earn_credit(pace, bytes, expects_message), worked = now - RELAXED(pace->last_return);
-    int64_t length = shmring_longer(LONG_SPIN, shmring_shorter(worked, LONGEST_SPIN));
-    return credit > 0 && RELAXED(pace->last_wait) < 2 * length ? length : SHORT_SPIN;
+    return earn_credit(pace, bytes, expects_message) > 0 ? LONG_SPIN : SHORT_SPIN;
 }
 
 /* Each look at the other end's counter costs that end a cache miss. So while messages come in runs, the
@@ -47,12 +43,9 @@ static int64_t first_poll_delay(uint64_t seen, uint64_t maxsize)
     return is_small ? (int64_t)maxsize * POLL_DELAY_PER_SLOT : LONGEST_POLL_DELAY;
 }
 
-void shmring_pace_end(struct shmring_pace *pace, int64_t start, int64_t spun, int64_t now, uint64_t seen,
-                      uint64_t maxsize)
+void shmring_pace_end(struct shmring_pace *pace, int64_t spun, uint64_t seen, uint64_t maxsize)
 {
     /* The debt has a bound, since time in which we were preempted counts as spinning. */
-    SET_RELAXED(pace->spin_credit, shmring_longer(RELAXED(pace->spin_credit) - spun, -LONGEST_SPIN));
-    SET_RELAXED(pace->last_wait, now - start);
-    SET_RELAXED(pace->last_return, now);
+    SET_RELAXED(pace->spin_credit, shmring_longer(RELAXED(pace->spin_credit) - spun, -MOST_CREDIT));
     SET_RELAXED(pace->first_poll_delay, first_poll_delay(seen, maxsize));
 }

@@ -1,7 +1,7 @@
 /* How long a waiter spins before it sleeps.
  *
- * Spinning answers sooner than sleeping, but burns the processor. So a waiter spins only if that would have
- * been enough last time, and only on credit. Credit is earned by traffic, at less than what the same traffic
+ * Spinning answers sooner than sleeping, but burns the processor. So a waiter spins only on credit.
+ * Credit is earned by traffic, at less than what the same traffic
  * costs through a pipe. All accesses are relaxed: these are hints. */
 #ifndef SHMRING_PACE_H
 #define SHMRING_PACE_H
@@ -14,9 +14,8 @@ extern _Atomic bool shmring_has_put;
 static inline void shmring_note_put(void) { SET_RELAXED(shmring_has_put, true); }
 
 /* Returns the time to spin for. `bytes` is the end's running total. */
-int64_t shmring_pace_begin(struct shmring_pace *pace, int64_t now, uint64_t bytes, bool expects_message);
+int64_t shmring_pace_begin(struct shmring_pace *pace, uint64_t bytes, bool expects_message);
 /* `seen` is how many times over the goal was met. */
-void shmring_pace_end(struct shmring_pace *pace, int64_t start, int64_t spun, int64_t now, uint64_t seen,
-                      uint64_t maxsize);
+void shmring_pace_end(struct shmring_pace *pace, int64_t spun, uint64_t seen, uint64_t maxsize);
 
 #endif

@@ -14,7 +14,6 @@
 #define SLEEP_PER_SLEEPER (100 * SHMRING_MILLISECOND)
 #define LONGEST_SLEEP SHMRING_SECOND
 #define LOOKS_PER_CLOCK_READING 8
-#define SPIN_BEFORE_YIELDING (60 * SHMRING_MICROSECOND)
 #define LONGEST_TIMEOUT 1e9 /* seconds; a longer one counts as none */
 
 static struct shmring_end *own_end(struct shmring_queue *queue, const struct shmring_waiter *waiter)
@@ -49,7 +48,7 @@ static uint64_t progress(struct shmring_queue *queue, const struct shmring_waite
 static uint64_t spin(struct shmring_queue *queue, const struct shmring_waiter *waiter, int64_t *now, int64_t first_look,
                      int64_t end)
 {
-    for (int64_t start = *now;; *now = shmring_now()) {
+    for (;; *now = shmring_now()) {
         for (int look = 0; look < LOOKS_PER_CLOCK_READING; look++) {
             uint64_t seen = *now >= first_look ? progress(queue, waiter) : 0;
             if (seen)
@@ -58,8 +57,6 @@ static uint64_t spin(struct shmring_queue *queue, const struct shmring_waiter *w
         }
         if (*now >= end)
             return 0;
-        if (*now - start > SPIN_BEFORE_YIELDING)
-            shmring_yield();
     }
 }
 
@@ -100,15 +97,13 @@ static bool wait_for_other_end(struct shmring_queue *queue, const struct shmring
         now = shmring_now();
     } else {
         int64_t first_look = start + RELAXED(pace->first_poll_delay);
-        int64_t length = shmring_pace_begin(pace, start, shmring_read_cursor(ours).bytes, !waiter->slots);
+        int64_t length = shmring_pace_begin(pace, shmring_read_cursor(ours).bytes, !waiter->slots);
         seen = spin(queue, waiter, &now, first_look, shmring_shorter(first_look + length, deadline));
         spun = now - start;
     }
-    if (!seen && now < deadline) {
+    if (!seen && now < deadline)
         seen = sleep_for_other_end(queue, waiter, deadline - now);
-        now = shmring_now();
-    }
-    shmring_pace_end(pace, start, spun, now, seen, queue->settings.maxsize);
+    shmring_pace_end(pace, spun, seen, queue->settings.maxsize);
     return seen;
 }
 
