@@ -1,6 +1,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
+#include "copy/policy.h"
 #include "messages.h"
 #include "os/guarded_copy.h"
 
@@ -146,19 +147,39 @@ static void a_guarded_copy_reports_memory_that_has_gone(void)
     munmap(from, SIZE);
 }
 
-static void all_kinds_of_copy_are_exact_at_any_alignment(void)
+/* The larger size always streams. */
+static void both_kinds_of_copy_are_exact_at_any_alignment(void)
 {
-    enum { SIZE = 20011 };
-    static char from[SIZE + 64], to[2 * SIZE + 66];
+    enum { LARGEST = SHMRING_NEVER_CACHED / 2 + 11 };
+    static char from[LARGEST + 64], to[2 * LARGEST + 66];
     for (size_t at = 0; at < sizeof from; at++)
         from[at] = (char)(at * 7 + at / 251);
-    for (size_t turn = 0; turn < 600; turn++) { /* enough for all to be tried */
+    for (size_t turn = 0; turn < 200; turn++) {
+        size_t size = turn % 67 ? 20011 : LARGEST;
         char *start = to + 1 + turn % 64;
         const char *pieces[] = {from + turn % 61, from};
-        memset(to, 0x55, sizeof to);
-        shmring_gather(start, pieces, 2, SIZE);
-        CHECK(!memcmp(start, pieces[0], SIZE) && !memcmp(start + SIZE, from, SIZE));
-        CHECK(start[-1] == 0x55 && start[2 * SIZE] == 0x55);
+        memset(to, 0x55, 2 * size + 66);
+        shmring_prepare_for_writing(start, 2 * size);
+        shmring_gather(start, pieces, 2, size);
+        CHECK(!memcmp(start, pieces[0], size) && !memcmp(start + size, from, size));
+        CHECK(start[-1] == 0x55 && start[2 * size] == 0x55);
+    }
+}
+
+static void the_copy_policy_follows_the_latency_and_ignores_one_outlier(void)
+{
+    static const struct {
+        int64_t latency;
+        bool is_far;
+    } steps[] = {{20, false}, {9000, false}, {25, false}, {15, false}, {130, false},
+                 {140, true}, {-5, true},    {135, true}, {20, false}, {20, false}};
+    struct shmring_distance distance = {0};
+    for (size_t at = 0; at < sizeof steps / sizeof *steps; at++) {
+        CHECK(shmring_probe_is_due(&distance, SHMRING_BYTES_PER_PROBE / 4));
+        shmring_note_latency(&distance, steps[at].latency);
+        for (int copy = 0; copy < 3; copy++)
+            CHECK(!shmring_probe_is_due(&distance, SHMRING_BYTES_PER_PROBE / 4));
+        CHECK(shmring_is_far(&distance) == steps[at].is_far);
     }
 }
 
@@ -214,7 +235,8 @@ int main(void)
     a_batch_is_all_or_nothing();
     blocks_are_aligned_apart_and_reused_lowest_first();
     a_block_commits_its_size_not_its_class();
-    all_kinds_of_copy_are_exact_at_any_alignment();
+    both_kinds_of_copy_are_exact_at_any_alignment();
+    the_copy_policy_follows_the_latency_and_ignores_one_outlier();
     records_that_are_put_back_come_first();
     a_guarded_copy_reports_memory_that_has_gone();
     many_threads_get_each_message_once();

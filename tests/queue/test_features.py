@@ -1,10 +1,10 @@
 """Batches, emplace, shutdown and stats."""
 
+import pickle
 import queue as standard
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-import pickle
 import numpy as np
 import pytest
 from support import MIB, PATIENCE, run_to_end, running, wait_until

@@ -167,3 +167,14 @@ def test_torchs_own_error_for_no_memory_loses_no_message(queue):
     queue.put(TooLarge())
     pytest.raises(MemoryError, queue.get_nowait).match("still queued")
     assert queue.qsize() == 1
+
+
+@pytest.mark.parametrize("dress", [with_attribute, lambda tensor: with_attribute(tensor.as_subclass(Tagged))])
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_slice_of_a_subclass_leaves_the_rest_of_its_storage_behind(queue, dress, requires_grad):
+    tensor = dress(torch.rand(90, 3000)[7].requires_grad_(requires_grad))
+    queue.put(tensor)
+    assert queue.stats()["queued_bytes"] < 13_000
+    got = queue.get_nowait()
+    assert (type(got), got.tag, got.requires_grad) == (type(tensor), "kept", requires_grad)
+    assert torch.equal(got, tensor)

@@ -11,7 +11,8 @@ cdef enum:
     PAGE_ALIGNMENT = 4096
 
 cdef object heap_capsule = <object>PyDataMem_DefaultHandler
-cdef PyDataMemAllocator heap = (<PyDataMem_Handler *>PyCapsule_GetPointer(heap_capsule, "mem_handler")).allocator
+cdef PyDataMem_Handler *heap_handler = <PyDataMem_Handler *>PyCapsule_GetPointer(heap_capsule, "mem_handler")
+cdef PyDataMemAllocator heap = heap_handler.allocator
 cdef dict served = {}  # leases, by address
 
 

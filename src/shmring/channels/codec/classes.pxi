@@ -99,7 +99,7 @@ cdef inline bint can_send_itself(kind, Facts facts) except -1:
 
 
 cdef tuple global_name(obj, qualified_name):
-    """The module and the name under which pickle would find an object, or None if that is not plain to see."""
+    """The module and the name under which pickle would find an object, or None if that is unclear."""
     module = getattr(obj, "__module__", None)
     if type(module) is not str or type(qualified_name) is not str or modules.get(module) is None:
         return None

@@ -1,4 +1,4 @@
-"""The pickler for messages that the codec cannot write itself. Their arrays and tensors stay out of the pickle."""
+"""The pickler for messages that the codec cannot write itself. Their arrays and tensors stay out of it."""
 
 import pickle
 from collections.abc import Callable

@@ -18,7 +18,9 @@ cdef reduce_specially(obj):
 
 
 cdef inline bint is_sent_by_name(obj) except -1:
-    return type(obj) is type or PyFunction_Check(obj) or (isinstance(obj, type) and not has_reducer(type(obj)))
+    if type(obj) is type or PyFunction_Check(obj):
+        return True
+    return isinstance(obj, type) and not has_reducer(type(obj))
 
 
 cdef reduction_of(obj):
@@ -55,7 +57,7 @@ cdef checked_parts(obj, reduction):
         return reduction
     rebuild, arguments = part(reduction, 0), part(reduction, 1)
     items, pairs, set_state = part(reduction, 3), part(reduction, 4), part(reduction, 5)
-    if type(arguments) is not tuple or not callable(rebuild) or not (set_state is None or callable(set_state)):
+    if type(arguments) is not tuple or not (callable(rebuild) and (set_state is None or callable(set_state))):
         return reduction
     if not (items is None or PyIter_Check(items)) or not (pairs is None or PyIter_Check(pairs)):
         return reduction
@@ -65,7 +67,8 @@ cdef checked_parts(obj, reduction):
     elif PyFunction_Check(rebuild) and rebuild.__name__ == "__newobj__":
         return reduction
     cdef Parts parts = Parts.__new__(Parts)
-    parts.rebuild, parts.arguments, parts.state, parts.set_state = rebuild, arguments, part(reduction, 2), set_state
+    parts.rebuild, parts.arguments, parts.state = rebuild, arguments, part(reduction, 2)
+    parts.set_state = set_state
     if items is not None:
         parts.items = list(items)
     if pairs is not None:

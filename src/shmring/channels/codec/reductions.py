@@ -47,7 +47,7 @@ def _rebuild_masked(kind: Any, data: NDArray[Any], mask: NDArray[Any], fill_valu
 def reduce_array_subclass(array: Any) -> Any:
     """Returns NotImplemented unless the class leaves pickling to numpy."""
     kind, plain = type(array), np.ndarray.view(array, np.ndarray)
-    dtype, order = np.ndarray.dtype.__get__(array), "F" if plain.flags.fnc else "C"  # type: ignore[attr-defined]
+    dtype, order = array.dtype, "F" if plain.flags.fnc else "C"
     if dtype.hasobject or not dtype.isnative or dtype.kind == "T" or not plain.nbytes:
         return NotImplemented
     if _pickles_like(kind, np.ndarray):

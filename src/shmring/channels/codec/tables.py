@@ -25,7 +25,7 @@ def _reduce_pandas_array(array: Any) -> Any:
     chunk = array._pa_array.chunk(0)
     if (size := chunk.nbytes) < _SMALLEST or not _is_compact(chunk, size):
         return NotImplemented
-    # pandas joins the chunks for its state, which copies even a single one. So it is asked about an empty twin.
+    # pandas joins the chunks for its state, which copies even a single one. So an empty twin is asked.
     twin = object.__new__(type(array))
     vars(twin).update(vars(array), _pa_array=chunks[:0])  # type: ignore[index]
     state = twin.__getstate__()
