@@ -1,6 +1,6 @@
 # From a described message to a finished record: its large data goes into blocks, or already is in one.
 # Needs: binding/errors, binding/threads, binding/arrays, binding/segment, codec/format, codec/tensors,
-#     codec/encode
+#     codec/writer, codec/encode
 
 
 cdef inline bint is_worth_taking_along(Lease draft, size_t size) noexcept:
