@@ -55,8 +55,8 @@ def step_with(value):
     return Workload(lambda: [WORKLOADS["step"].build()[0] | {"info": value}], 1024, identify=repr)
 
 
-def column():
-    return filled(500_000, np.float64)
+def column(length=500_000):
+    return filled(length, np.float64)
 
 
 def memmap():
@@ -79,28 +79,32 @@ def large(make, read=np.asarray):
     )
 
 
-def arrow_table():
-    return load("pyarrow").table({"a": column()})
+def arrow_table(length=500_000):
+    return load("pyarrow").table({"a": column(length)})
 
 
-# Each holds 4 MB.
+def arrow_backed(length):
+    return large(
+        lambda: arrow_table(length).to_pandas(types_mapper=load("pandas").ArrowDtype),
+        lambda frame: frame["a"].array.__arrow_array__().chunk(0).to_numpy(),
+    )
+
+
+def polars(length):
+    return large(lambda: load("polars").DataFrame({"a": column(length)}), lambda frame: frame["a"].to_numpy())
+
+
+# Each holds 4 MB, unless its name says otherwise.
 LARGE = {
     "memmap": ("numpy", large(memmap)),
     "masked": ("numpy", large(lambda: np.ma.masked_less(column(), 9))),
     "recarray": ("numpy", large(lambda: column().view([("a", "f8")]).view(np.recarray))),
     "tensor subclass": ("torch", large(tensor_subclass)),
     "Arrow": ("pyarrow", large(arrow_table, lambda table: table[0].chunk(0).to_numpy())),
-    "Arrow-backed pandas": (
-        "pandas pyarrow",
-        large(
-            lambda: arrow_table().to_pandas(types_mapper=load("pandas").ArrowDtype),
-            lambda frame: frame["a"].array.__arrow_array__().chunk(0).to_numpy(),
-        ),
-    ),
-    "polars": (
-        "polars",
-        large(lambda: load("polars").DataFrame({"a": column()}), lambda f: f["a"].to_numpy()),
-    ),
+    "Arrow-backed pandas": ("pandas pyarrow", arrow_backed(500_000)),
+    "Arrow-backed pandas 20 MB": ("pandas pyarrow", arrow_backed(2_500_000)),
+    "polars": ("polars pyarrow", polars(500_000)),
+    "polars 20 MB": ("polars pyarrow", polars(2_500_000)),
 }
 
 
@@ -140,7 +144,9 @@ def rows():
         yield beside_plain(name, step_with(value), step_with(None))
     for name, (needs, workload) in LARGE.items():
         if all(map(find_spec, needs.split())):
-            yield beside_plain(name, workload, large(column))
+            yield beside_plain(
+                name, workload, large(partial(column, 2_500_000 if "20 MB" in name else 500_000))
+            )
     for name, (needs, workload) in OTHERS.items():
         if find_spec(needs):
             kinds = Ours, Standard, ZeroQ, ZeroMQ, Iceoryx

@@ -161,7 +161,7 @@ def test_a_small_dev_shm_keeps_room_for_messages():
         queue, kept = shmring.Queue(name="small"), []
         make = lambda size: np.ones(size << 20, "u1")
         queue.emplace(lambda _: kept.extend(map(make, [1] * 40)) or make(6))
-        print(queue.get().sum(), sum(map(np.sum, kept)) >> 20)
+        print(queue.get().sum(), int(np.sum(kept)) >> 20)
     """
     assert run_script(code, *with_mounts("mount -t tmpfs -o size=16m none /dev/shm")) == f"{6 * MIB} 40"
 

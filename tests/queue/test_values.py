@@ -7,6 +7,7 @@ import decimal
 import enum
 import fractions
 import functools
+import importlib.util
 import io
 import pathlib
 import pickle
@@ -17,7 +18,7 @@ import uuid
 
 import numpy as np
 import pytest
-from support import MIB
+from support import MIB, run_script
 
 
 class Colour(enum.Enum):
@@ -158,6 +159,10 @@ def test_a_small_value_needs_no_pickle_of_its_message(queue, value):
     assert got == expected if type(value) is int else structure(got) == structure(expected)
 
 
+class Members(set):
+    pass
+
+
 def random_graph(draw):
     def link(holder, target):
         if isinstance(holder, list | collections.deque):
@@ -184,6 +189,7 @@ def random_graph(draw):
         Stateful,
         Digging,
     )
+    kinds += Members, collections.Counter
     nodes = [[]]
     for _ in range(draw.randrange(1, 9)):
         nodes.append(draw.choice(kinds)() if draw.random() < 0.8 else (draw.choice(nodes), 1))
@@ -211,6 +217,21 @@ def test_generated_graphs_keep_their_sharing_and_cycles(queue):
         else:
             check(queue, message)
     assert 100 < queue.stats()["pickled"] < 1500
+
+
+@pytest.mark.parametrize("kind", [collections.Counter, Members])
+def test_a_cycle_may_pass_through_a_reducers_arguments(queue, kind):
+    node = Plain()
+    node.owner = kind([1, node, 2])
+    queue.put(node.owner)
+    got = queue.get_nowait()
+    assert len(got) == 3 and [item.owner is got for item in got if type(item) is Plain] == [True]
+
+
+def test_a_hook_on_the_instance_applies(queue):
+    instance = Plain()
+    instance.__getstate__ = lambda: {"content": 1}
+    check(queue, instance)
 
 
 def test_a_reducer_runs_once_even_if_the_message_is_then_pickled(queue):
@@ -334,6 +355,32 @@ def test_a_slice_of_a_frame_is_no_larger_than_its_pickle(queue, convert):
     assert queue.stats()["queued_bytes"] < 1.6 * len(pickle.dumps(part, 5)) and queue.get_nowait().equals(
         part
     )
+
+
+@pytest.mark.parametrize("name", ["", "a", "a\0b"])
+@pytest.mark.parametrize("as_frame", [False, True])
+def test_polars_keeps_names_and_sortedness(queue, name, as_frame):
+    series = pytest.importorskip("polars").Series(name, np.arange(20_000)).sort(descending=True)
+    value = series.to_frame() if as_frame else series
+    queue.put(value)
+    got, expected = queue.get_nowait(), pickle.loads(pickle.dumps(value))
+    assert (type(got), got.flags, repr(got)) == (type(expected), expected.flags, repr(expected))
+
+
+def test_a_jax_array_is_copied_once():
+    if not importlib.util.find_spec("jax"):
+        pytest.skip("needs jax")
+    code = """
+        import pickle, jax.numpy as jnp, shmring
+        queue = shmring.Queue()
+        for array in jnp.arange(9000.0), jnp.ones(3, "bfloat16"), jnp.asarray(1.0), jnp.int8(3):
+            queue.put(array)
+            got, expected = queue.get(), pickle.loads(pickle.dumps(array))
+            assert (got.aval, got.committed) == (expected.aval, expected.committed)
+            assert (got == expected).all()
+        print(queue.stats()["copied_bytes"])
+    """
+    assert run_script(code) == "36000"
 
 
 @pytest.mark.parametrize("channels", [2, 3, 4, 5])

@@ -100,12 +100,14 @@ cdef class Describer(Writer):
 
     @cython.final
     cdef int write_instance(self, obj, tuple name, uint8_t mark, int depth) except -1:
-        self.write_name(INSTANCE | mark, name)
         if isinstance(obj, tuple):
+            self.write_name(INSTANCE | mark, name)
             return self.write_items(obj, TUPLE, depth)
         fields = obj.__dict__
-        if type(fields) is not dict or reference_count(<PyObject *>fields) > 2:  # it may come again
-            return NEEDS_PICKLE
+        if (type(fields) is not dict or reference_count(<PyObject *>fields) > 2  # it may come again
+                or "__getstate__" in <dict>fields or "__reduce_ex__" in <dict>fields):
+            return self.write_reduced(obj, mark, depth)
+        self.write_name(INSTANCE | mark, name)
         return self.write_dict(fields, 0, depth)
 
     @cython.final

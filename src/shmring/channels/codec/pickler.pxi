@@ -11,7 +11,7 @@ cdef list idle_picklers = []
 cdef class MessagePickler:
     cdef object pickler, loan
     cdef list pieces, arrays
-    cdef dict reduced  # by id: what has been asked already, and must not be asked again
+    cdef dict reduced  # by id: the answers of reducers that have been asked already
 
     def __init__(self):
         self.pieces = []
@@ -34,7 +34,7 @@ cdef class MessagePickler:
 
     def reduce(self, obj):
         if self.reduced and id(obj) in self.reduced:
-            return self.reduced[id(obj)]
+            return self.reduced.pop(id(obj))  # in a cycle pickle asks again, and needs new containers
         reducer = multiprocessing_reducers().get(type(obj))
         if reducer is not None:
             return self.reduce_torchs(obj, reducer) if is_torchs_reducer(reducer) else reducer(obj)

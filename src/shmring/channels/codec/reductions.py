@@ -2,6 +2,8 @@
 
 import pickle
 import sys
+from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -84,6 +86,17 @@ def reduce_path(path: Any) -> Any:
     return type(path), (str(path),)
 
 
+def reduce_jax_array(array: Any) -> Any:
+    """Its own reduction goes through `bytes`."""
+    if array.weak_type or array.dtype.isbuiltin != 1:
+        return NotImplemented
+    return _on_jax_device, (np.asarray(array).view(),)
+
+
+def _on_jax_device(values: NDArray[Any]) -> Any:
+    return import_module("jax").device_put(values)
+
+
 def as_buffer(data: NDArray[Any], is_read_only: bool) -> memoryview:
     return data.data.toreadonly() if is_read_only else data.data
 
@@ -95,4 +108,8 @@ def reduce_buffer(buffer: pickle.PickleBuffer) -> Any:
 
 
 # By the module and the name of the class.
-REDUCERS = {("pathlib", name): reduce_path for name in ("PosixPath", "PurePosixPath")}
+REDUCERS: dict[tuple[str, str], Callable[[Any], Any]] = {
+    ("pathlib", "PosixPath"): reduce_path,
+    ("pathlib", "PurePosixPath"): reduce_path,
+    ("jaxlib._jax", "ArrayImpl"): reduce_jax_array,
+}

@@ -44,29 +44,35 @@ def _is_plain_polars_type(dtype: Any) -> bool:
     return _is_plain_polars_type(dtype.inner) if name in ("List", "Array") else name in _POLARS_TYPES
 
 
-def _rebuild_polars(kind: Any, data: Any, name: str | None) -> Any:
+def _rebuild_polars(kind: Any, table: Any, names: list[str], sorted_columns: dict[int, bool]) -> Any:
     """Sending `kind` has made the receiver import polars."""
-    rebuilt = sys.modules["polars"].from_arrow(data, rechunk=False)
-    return rebuilt if name is None else rebuilt.alias(name)
+    frame = sys.modules["polars"].from_arrow(table, rechunk=False)
+    frame.columns = names
+    for number, descending in sorted_columns.items():
+        frame.replace_column(number, frame.to_series(number).set_sorted(descending=descending))
+    return frame if isinstance(frame, kind) else frame.to_series()
 
 
 def _reduce_polars(value: Any) -> Any:
     polars, size = sys.modules["polars"], value.estimated_size()
-    is_series = type(value) is polars.Series
     if size < _SMALLEST or not (_has_pyarrow() and hasattr(polars, "CompatLevel")):
         return NotImplemented
-    dtypes = [value.dtype] if is_series else value.dtypes
-    if not all(map(_is_plain_polars_type, dtypes)):
+    frame = value.to_frame() if type(value) is polars.Series else value
+    if not all(map(_is_plain_polars_type, frame.dtypes)) or "\0" in "".join(frame.columns):
         return NotImplemented
-    if not is_series and "" in value.columns:  # from_arrow would name it
-        return NotImplemented
-    data = value.to_arrow(compat_level=polars.CompatLevel.newest())
+    table = frame.to_arrow(compat_level=polars.CompatLevel.newest())
     # The estimate leaves out the 16 bytes with which each string is located.
-    if not _is_compact(
-        data, size + 16 * len(value) * sum(dtype in (polars.String, polars.Binary) for dtype in dtypes)
-    ):
+    texts = sum(dtype in (polars.String, polars.Binary) for dtype in frame.dtypes)
+    if not _is_compact(table, size + 16 * len(frame) * texts):
         return NotImplemented
-    return _rebuild_polars, (type(value), data, value.name if is_series else None)
+    flags = enumerate(column.flags for column in frame.get_columns())
+    sorted_columns = {
+        at: flag["SORTED_DESC"] for at, flag in flags if flag["SORTED_ASC"] or flag["SORTED_DESC"]
+    }
+    numbered = table.rename_columns(
+        list(map(str, range(frame.width)))
+    )  # from_arrow would change an empty name
+    return _rebuild_polars, (type(value), numbered, frame.columns, sorted_columns)
 
 
 # By the module and the name of the class.
