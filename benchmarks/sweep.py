@@ -97,7 +97,7 @@ MESSAGES = {
         lambda: Sample(filled((3, 224, 224), np.float32), 7, "a.jpg"), 8, lambda sample: [sample.pixels]
     ),
     "namedtuple": one(lambda: Transition(filled(17, np.float32), 3, 0.5), 1024),
-    "pickled set": one(lambda: frozenset(range(100)), 1024),
+    "set": one(lambda: frozenset(range(100)), 1024),
     "1000 small arrays": one(lambda: list(filled((1000, 16), np.float32)), 8),
     "ragged text": Workload(ragged_text, 8, first_field),
 }

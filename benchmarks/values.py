@@ -100,6 +100,7 @@ LARGE = {
     "masked": ("numpy", large(lambda: np.ma.masked_less(column(), 9))),
     "recarray": ("numpy", large(lambda: column().view([("a", "f8")]).view(np.recarray))),
     "tensor subclass": ("torch", large(tensor_subclass)),
+    "jax": ("jax", large(lambda: load("jax.numpy").asarray(column().view(np.uint32)))),
     "Arrow": ("pyarrow", large(arrow_table, lambda table: table[0].chunk(0).to_numpy())),
     "Arrow-backed pandas": ("pandas pyarrow", arrow_backed(500_000)),
     "Arrow-backed pandas 20 MB": ("pandas pyarrow", arrow_backed(2_500_000)),
@@ -117,7 +118,6 @@ def words():
 
 
 OTHERS = {
-    "jax": ("jax", large(lambda: load("jax.numpy").asarray(column()))),
     "PIL image": ("PIL", small(lambda: load("PIL.Image").fromarray(filled((480, 640, 3), np.uint8)))),
     "sparse matrix": (
         "scipy",
