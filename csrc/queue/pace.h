@@ -1,8 +1,7 @@
 /* How long a waiter spins before it sleeps.
  *
- * Spinning answers sooner than sleeping, but burns the processor. So a waiter spins only on credit.
- * Credit is earned by traffic, at less than what the same traffic
- * costs through a pipe. All accesses are relaxed: these are hints. */
+ * Spinning answers sooner than sleeping, but burns the processor. So a waiter spins only on credit, which traffic
+ * earns at less than what it would cost through a pipe. All accesses are relaxed: these are hints. */
 #ifndef SHMRING_PACE_H
 #define SHMRING_PACE_H
 

@@ -39,7 +39,7 @@ cdef inline bint has_reducer(kind) except -1:
 
 
 cdef inline bint numpy_type_has_reducer(kind) except -1:
-    """Two lookups would add a third to the time of a small message, so they wait for a change."""
+    """Looking in both tables would add a third to a small put, so that is done only when one has changed."""
     if dict_version(multiprocessing_reducers()) + dict_version(copyreg_reducers) != checked_version:
         check_numpy_reducers()
     return numpy_may_have_reducers and has_reducer(kind)
@@ -62,9 +62,9 @@ cdef class Facts:
     """What holds of a class until it changes."""
 
     cdef unsigned int version
-    cdef tuple name  # its module's and its own; None if the codec has no way of its own for it
+    cdef tuple name  # (module, qualified name), or None if the codec does not write its instances itself
     cdef bint is_plain, is_enum
-    cdef bint is_calendar  # its reduction is quick, has no effects, and holds no more than the object does
+    cdef bint is_datetime  # its reduction is quick, has no effects, and holds no more than the object does
     cdef tuple slots
     cdef object reducer
 
@@ -74,9 +74,9 @@ cdef Facts examine(kind):
     if type(kind.__module__) is str:
         facts.is_plain, facts.is_enum = classes.is_plain(kind), classes.is_plain_enum(kind)
         facts.slots = classes.plain_slots(kind)
-        facts.is_calendar = kind in (datetime.date, datetime.time, datetime.datetime, datetime.timedelta)
+        facts.is_datetime = kind in (datetime.date, datetime.time, datetime.datetime, datetime.timedelta)
         facts.reducer = LIBRARY_REDUCERS.get((kind.__module__, kind.__qualname__))
-        if facts.is_plain or facts.is_enum or facts.is_calendar or facts.slots is not None:
+        if facts.is_plain or facts.is_enum or facts.is_datetime or facts.slots is not None:
             facts.name = kind.__module__, kind.__qualname__
     if len(known_classes) > 500:
         known_classes.clear()
@@ -91,7 +91,7 @@ cdef inline Facts facts_of(kind):
     return facts if facts is not None and version and facts.version == version else examine(kind)
 
 
-cdef inline bint can_send_itself(kind, Facts facts) except -1:
+cdef inline bint is_written_natively(kind, Facts facts) except -1:
     """Its reducers, and what its name means, can change while the class does not."""
     if facts.name is None or has_reducer(kind):
         return False
@@ -106,7 +106,7 @@ cdef tuple global_name(obj, qualified_name):
     return (module, qualified_name) if look_up(modules[module], qualified_name) is obj else None
 
 
-cdef tuple name_of_global(obj):
+cdef tuple cached_global_name(obj):
     """For a class or a function. Asking a built-in one for its name is slow, so the answer is cached."""
     known = global_names.get(<uintptr_t><PyObject *>obj)
     if known is not None and look_up(modules.get((<tuple>known)[0]), (<tuple>known)[1]) is obj:

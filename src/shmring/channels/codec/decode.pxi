@@ -247,13 +247,13 @@ cdef class Decoder:
         instance = kind.__new__(kind)
         if remembered:
             hold(&self.seen, instance)
-        cdef bint sets_state = not facts_of(kind).is_plain and hasattr(kind, "__setstate__")
-        cdef dict fields = {} if sets_state else instance.__dict__
+        if not facts_of(kind).is_plain:
+            apply_state(instance, self.read_dict(False))
+            return instance
+        cdef dict fields = instance.__dict__
         for _ in range(self.read_length()):
             key = self.read()
             fields[key] = self.read()
-        if sets_state:
-            instance.__setstate__(fields)
         return instance
 
     cdef read_remembered(self, uint8_t tag):

@@ -8,7 +8,7 @@ cdef enum:
     DEEPEST = 100  # deeper nesting is left to pickle, which knows the recursion limit
     SHORTEST_REMEMBERED = 64  # shorter strings cost less to repeat than to look up
 
-cdef object AsTensor = tensors.AsTensor
+cdef object AsTensor = tensors.AsTensor, UNSET = object()
 cdef bint PICKLE_KEEPS_AXIS_ORDER = not pickle.loads(
     pickle.dumps(np.empty((2, 2, 2)).swapaxes(0, 1), 5)).flags.c_contiguous
 
@@ -22,11 +22,12 @@ cdef class Describer(Writer):
     cdef uint64_t pickled
     # An object with one reference cannot appear twice, unless a reducer digs it out. So the first walk stops
     # before any reducer runs, and a second one remembers everything.
-    cdef Py_ssize_t unshared_count
+    cdef Py_ssize_t unshared_refcount
     cdef bint wants_second_walk
     cdef list reduced  # pairs of an object and its reduction
-    # Reading runs foreign code on some parts, which in a cycle could meet a half-built container.
-    cdef bint shows_parts, has_cycle
+    # Whether reading will pass parts of the message to a constructor, `__setstate__` or `__hash__`. In a
+    # cycle that code could meet a half-built container, so a message with both is left to pickle.
+    cdef bint runs_user_code, has_cycle
     cdef PyObject *path[DEEPEST + 1]  # the objects that are being written, by depth
 
     def __cinit__(self):
@@ -34,7 +35,7 @@ cdef class Describer(Writer):
 
     @cython.final
     cdef int write_call(self, tuple name, tuple arguments, uint8_t mark, int depth) except -1:
-        self.shows_parts = True
+        self.runs_user_code = True
         self.write_tag(REDUCED | mark, 1)[0] = HAS_REBUILD
         self.write_name(GLOBAL, name)
         return self.write_items(arguments, TUPLE, depth)
@@ -51,7 +52,7 @@ cdef class Describer(Writer):
         if (type_of(key) != <PyTypeObject *>str or not PyUnicode_IS_COMPACT(<object>key)
                 or PyUnicode_MAX_CHAR_VALUE(<object>key) > 127
                 or PyUnicode_GET_LENGTH(<object>key) > LONGEST_KEY):
-            self.shows_parts |= type_of(key) != <PyTypeObject *>str and type_of(key) != <PyTypeObject *>int
+            self.runs_user_code |= type_of(key) != <PyTypeObject *>str and type_of(key) != <PyTypeObject *>int
             return self.write(key, depth)
         cdef size_t length = PyUnicode_GET_LENGTH(<object>key)
         cdef char *at = self.write_tag(KEY, 2 + length)
@@ -80,7 +81,7 @@ cdef class Describer(Writer):
         cdef bint shared
         self.write_length(DICT | mark, left)
         while left and PyDict_Next(items, &position, &key, &value):
-            shared = reference_count(value) > self.unshared_count
+            shared = reference_count(value) > self.unshared_refcount
             held = <object>value
             if self.write_key(key, depth) or self.write_object(held, shared, depth):
                 return NEEDS_PICKLE
@@ -113,7 +114,7 @@ cdef class Describer(Writer):
     @cython.final
     cdef int write_ordered_dict(self, items, uint8_t mark, int depth) except -1:
         cdef list pairs = list(items.items())
-        self.shows_parts = True
+        self.runs_user_code = True
         self.write_length(ORDERED_DICT | mark, len(pairs))
         for key, value in pairs:
             if self.write_key(<PyObject *>key, depth) or self.write_object(value, True, depth):
@@ -124,10 +125,10 @@ cdef class Describer(Writer):
     cdef int write_slotted(self, obj, Facts facts, uint8_t mark, int depth) except -1:
         cdef dict fields = {}
         for name in facts.slots:
-            value = getattr(obj, name, facts)
-            if value is not facts:
+            value = getattr(obj, name, UNSET)
+            if value is not UNSET:
                 fields[name] = value
-        self.shows_parts = True
+        self.runs_user_code = True
         self.write_name(SLOTTED | mark, facts.name)
         return self.write_dict(fields, 0, depth)
 
@@ -149,7 +150,7 @@ cdef class Describer(Writer):
     @cython.final
     cdef int write_rare(self, obj, uint8_t mark, int depth) except -1:
         if type(obj) is set or type(obj) is frozenset:
-            self.shows_parts = True
+            self.runs_user_code = True
             return self.write_items(list(obj), (SET if type(obj) is set else FROZENSET) | mark, depth + 1)
         if type(obj) is OrderedDict and not obj.__dict__ and not has_reducer(OrderedDict):
             return self.write_ordered_dict(obj, mark, depth + 1)
@@ -160,18 +161,18 @@ cdef class Describer(Writer):
                 return NEEDS_PICKLE
             self.write_tag(NONE, 0)
             return 0
-        if is_plain_tensor(obj) if not self.is_beside_pickle else type(obj) is tensor_type:
+        if (type(obj) is tensor_type) if self.is_beside_pickle else is_plain_tensor(obj):
             return self.write_tensor(obj, mark)
         if is_sent_by_name(obj):
-            name = name_of_global(obj)
+            name = cached_global_name(obj)
             return NEEDS_PICKLE if name is None else self.write_name(GLOBAL | mark, name)
         facts = facts_of(type(obj))
-        if can_send_itself(type(obj), facts):
+        if is_written_natively(type(obj), facts):
             if facts.is_plain:
                 return self.write_instance(obj, facts.name, mark, depth + 1)
             if facts.slots is not None:
                 return self.write_slotted(obj, facts, mark, depth + 1)
-            if facts.is_calendar:
+            if facts.is_datetime:
                 return self.write_call(facts.name, obj.__reduce_ex__(5)[1], mark, depth + 1)
             value = obj._value_
             if (type(value) is int or type(value) is str) and type(obj)._value2member_map_.get(value) is obj:
@@ -185,7 +186,7 @@ cdef class Describer(Writer):
 
     @cython.final
     cdef int write_reduced(self, obj, uint8_t mark, int depth) except -1:
-        if self.unshared_count:
+        if self.unshared_refcount:
             self.wants_second_walk = True
             return NEEDS_PICKLE
         reduction = reduction_of(obj)
@@ -205,7 +206,7 @@ cdef class Describer(Writer):
         if parts.state is not None:
             present |= HAS_STATE | HAS_SET_STATE * (parts.set_state is not None)
         self.flags |= SHMRING_RECORD_FALLIBLE
-        self.shows_parts = True
+        self.runs_user_code = True
         self.write_tag(REDUCED | mark, 1)[0] = present
         if present & HAS_REBUILD and self.write_object(parts.rebuild, True, depth):
             return NEEDS_PICKLE
@@ -237,7 +238,7 @@ cdef class Describer(Writer):
         return self.write_parts(checked_parts(argument, reductions.reduce_buffer(argument)), 0, depth + 1)
 
     cdef inline int write(self, PyObject *obj, int depth) except -1:
-        cdef bint shared = reference_count(obj) > self.unshared_count
+        cdef bint shared = reference_count(obj) > self.unshared_refcount
         held = <object>obj
         return self.write_object(held, shared, depth)
 
@@ -298,10 +299,10 @@ cdef class Describer(Writer):
         memcpy(at + 1, value, (<cnp.dtype>PLAIN_DTYPES[number]).itemsize)
         return 0
 
-    cdef inline int walk(self, message, Py_ssize_t unshared_count) except -1:
-        self.unshared_count = unshared_count
-        self.flags = self.is_beside_pickle = self.wants_second_walk = self.shows_parts = self.has_cycle = 0
-        return self.write_object(message, True, 0) or (self.has_cycle and self.shows_parts)
+    cdef inline int walk(self, message, Py_ssize_t unshared_refcount) except -1:
+        self.unshared_refcount = unshared_refcount
+        self.flags = self.is_beside_pickle = self.wants_second_walk = self.runs_user_code = self.has_cycle = 0
+        return self.write_object(message, True, 0) or (self.has_cycle and self.runs_user_code)
 
     cdef inline int describe(self, message) except -1:
         extend(&self.records, sizeof(shmring_record))
@@ -333,7 +334,7 @@ cdef class Describer(Writer):
         self.pickled += 1
         self.write_tag(PICKLE, 0)
         parts = dump(message, self.reduced, self.loans)
-        self.is_beside_pickle, self.unshared_count = True, 1
+        self.is_beside_pickle, self.unshared_refcount = True, 1
         if self.write_object(parts, False, 0):
             raise RuntimeError("an array in the message changed while it was being sent")
         return 0

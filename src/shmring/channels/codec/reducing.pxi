@@ -12,7 +12,7 @@ cdef reduce_specially(obj):
     if isinstance(obj, cnp.ndarray):
         return reductions.reduce_array_subclass(obj)
     if knows_torch() and PyType_IsSubtype(<type>type(obj), <type>tensor_type):
-        return reductions.reduce_dressed_tensor(obj)
+        return reductions.reduce_tensor_subclass(obj)
     reducer = facts_of(type(obj)).reducer
     return NotImplemented if reducer is None else reducer(obj)
 

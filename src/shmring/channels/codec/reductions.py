@@ -53,8 +53,8 @@ def reduce_array_subclass(array: Any) -> Any:
     if dtype.hasobject or not dtype.isnative or dtype.kind == "T" or not plain.nbytes:
         return NotImplemented
     if _pickles_like(kind, np.ndarray):
-        shown = dtype.str if dtype.isbuiltin == 1 else dtype  # a string is quicker to send
-        return _rebuild_array, (kind, plain.shape, shown, order, _bytes_of(plain))
+        sent_dtype = dtype.str if dtype.isbuiltin == 1 else dtype  # a string is quicker to send
+        return _rebuild_array, (kind, plain.shape, sent_dtype, order, _bytes_of(plain))
     masked = sys.modules.get("numpy.ma")
     if (
         masked
@@ -68,7 +68,7 @@ def reduce_array_subclass(array: Any) -> Any:
     return NotImplemented
 
 
-def reduce_dressed_tensor(tensor: Any) -> Any:
+def reduce_tensor_subclass(tensor: Any) -> Any:
     """For a subclass or a tensor with attributes, of which torch would send the whole storage."""
     torch, kind = sys.modules["torch"], type(tensor)
     base = torch.Tensor

@@ -13,7 +13,7 @@ import torch.multiprocessing.reductions
 from ..errors import is_shortage
 from .loans import Lent, Loan, borrow
 from .pickling import Values
-from .reductions import itself, reduce_dressed_tensor
+from .reductions import itself, reduce_tensor_subclass
 
 _theirs: Any = torch.multiprocessing.reductions
 _Storage: Any = torch.UntypedStorage
@@ -118,4 +118,4 @@ def reduce_other(obj: Any, reducer: Callable[[Any], Any], loan: Loan) -> Any:
         return _rebuild_storage, (_lend(obj, loan), Values(_tensor_over(obj, torch.uint8)))
     if type(obj) is torch.Tensor and obj.requires_grad and not vars(obj):
         return _with_grad, (obj.detach(),)
-    return reduce_dressed_tensor(obj) if vars(obj) else NotImplemented
+    return reduce_tensor_subclass(obj) if vars(obj) else NotImplemented
