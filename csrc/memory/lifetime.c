@@ -1,6 +1,7 @@
 #include "memory/lifetime.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
 #include "memory/lineage.h"
 #include "memory/pins.h"
@@ -13,13 +14,24 @@
 static struct shmring_segment *open_segments;
 static const char *fork_failure;
 
-void shmring_segment_register(struct shmring_segment *segment)
+int shmring_segment_open(struct shmring_segment **result, const struct shmring_channel *channel, int fd, bool is_new)
 {
+    struct shmring_segment *segment = calloc(1, sizeof *segment);
+    if (!segment) {
+        shmring_file_close(&fd);
+        return -ENOMEM;
+    }
+    int error = (is_new ? shmring_segment_format : shmring_segment_map)(segment, channel, fd);
+    if (error) {
+        free(segment);
+        return error;
+    }
     segment->next = open_segments;
     if (open_segments)
         open_segments->previous = segment;
-    open_segments = segment;
+    *result = open_segments = segment;
     shmring_lineage_retain(&segment->retains_lineage);
+    return 0;
 }
 
 void shmring_segment_detach(struct shmring_segment *segment)
@@ -49,6 +61,7 @@ void shmring_segment_close(struct shmring_segment *segment)
     *(segment->previous ? &segment->previous->next : &open_segments) = segment->next;
     if (segment->next)
         segment->next->previous = segment->previous;
+    free(segment);
 }
 
 /* A detached segment's pins cover all its leases already, and the child inherits them. */

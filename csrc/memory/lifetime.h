@@ -4,8 +4,8 @@
 
 #include "memory/segment.h"
 
-/* Call it once the header is mapped. From then on the handle must not move. */
-void shmring_segment_register(struct shmring_segment *segment);
+/* Formats the file if it `is_new`, and maps it. Takes over `fd`, even when it fails. */
+int shmring_segment_open(struct shmring_segment **segment, const struct shmring_channel *channel, int fd, bool is_new);
 /* Leaves the file and closes its descriptor. The header stays readable, and open leases stay valid. If they
  * cannot be pinned, nothing changes. */
 void shmring_segment_detach(struct shmring_segment *segment);

@@ -18,7 +18,7 @@ static bool is_open(struct shmring_end *end) { return !RELAXED(end->lock); }
 static void open_if_holder_is_dead(struct shmring_queue *queue, struct shmring_end *end)
 {
     uint32_t holder = RELAXED(end->lock);
-    if (!holder || shmring_is_alive(&queue->segment, holder))
+    if (!holder || shmring_is_alive(queue->segment, holder))
         return;
     KILL_POINT("holder_found_dead");
     SWAP_RELAXED(end->lock, holder, 0);

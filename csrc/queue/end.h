@@ -28,7 +28,7 @@ static inline bool shmring_try_lock(struct shmring_queue *queue, struct shmring_
     for (int attempt = 0; attempt < SHMRING_LOCK_ATTEMPTS; attempt++) {
         uint32_t unlocked = 0;
         if ((!attempt || !RELAXED(end->lock)) &&
-            atomic_compare_exchange_strong_explicit(&end->lock, &unlocked, queue->segment.id, memory_order_acquire,
+            atomic_compare_exchange_strong_explicit(&end->lock, &unlocked, queue->segment->id, memory_order_acquire,
                                                     memory_order_relaxed)) { /* LOCK */
             KILL_POINT("locked");
             return true;

@@ -14,9 +14,9 @@ struct shmring_pace {
 
 struct shmring_queue {
     struct shmring_queue_header *header;
+    struct shmring_segment *segment;
     struct shmring_settings settings;
     struct shmring_pace put_pace, get_pace;
-    struct shmring_segment segment;
 };
 
 #endif

@@ -47,7 +47,6 @@ struct shmring_settings {
 };
 
 struct shmring_queue_header {
-    struct shmring_segment_header segment;
     struct shmring_settings settings;
 
     struct shmring_end tail, head;
@@ -65,14 +64,19 @@ struct shmring_queue_header {
     _Atomic uint64_t oversize, handed_over_bytes, copied_bytes;
 };
 
+/* The start of a queue's file. */
+struct shmring_file_header {
+    struct shmring_segment_header segment;
+    struct shmring_queue_header queues[];
+};
+
 /* The ring's own record: the next message lies elsewhere. */
 struct shmring_jump {
     struct shmring_record record;
     uint64_t offset, block;
 };
 
-_Static_assert(sizeof(struct shmring_end) == 512 && offsetof(struct shmring_queue_header, tail) == 5760 &&
-                   sizeof(struct shmring_queue_header) == 7168,
+_Static_assert(sizeof(struct shmring_end) == 512 && sizeof(struct shmring_queue_header) == 1536,
                "layout changed: bump the format version");
 
 #endif

@@ -7,15 +7,13 @@
 #include "memory/reclaim.h"
 #include "os/failure.h"
 #include "os/file.h"
+#include "queue/depth.h"
 #include "queue/end.h"
 #include "queue/ring.h"
 
-static bool refers_to(struct shmring_segment *segment, uint64_t id)
-{
-    return shmring_ring_refers_to((void *)((char *)segment - offsetof(struct shmring_queue, segment)), id);
-}
-
-static const struct shmring_channel channel = {SHMRING_QUEUE_MAGIC, sizeof(struct shmring_queue_header), refers_to};
+static const struct shmring_channel channel = {SHMRING_QUEUE_MAGIC,
+                                               sizeof(struct shmring_file_header) + sizeof(struct shmring_queue_header),
+                                               shmring_ring_refers_to};
 
 /* Takes over `fd`, even when it fails. */
 static int new_handle(struct shmring_queue **result, int fd, bool is_new)
@@ -25,13 +23,12 @@ static int new_handle(struct shmring_queue **result, int fd, bool is_new)
         shmring_file_close(&fd);
         return -ENOMEM;
     }
-    int error = (is_new ? shmring_segment_format : shmring_segment_map)(&queue->segment, &channel, fd);
+    int error = shmring_segment_open(&queue->segment, &channel, fd, is_new);
     if (error) {
         free(queue);
         return error;
     }
-    shmring_segment_register(&queue->segment);
-    queue->header = (struct shmring_queue_header *)queue->segment.header;
+    queue->header = ((struct shmring_file_header *)queue->segment->header)->queues;
     queue->settings = queue->header->settings;
     *result = queue;
     return 0;
@@ -43,7 +40,7 @@ static int initialize(struct shmring_queue *queue, struct shmring_settings setti
     /* Relaxed: nobody else has the file yet. */
     SET_RELAXED(queue->header->tail.cpu, -1);
     SET_RELAXED(queue->header->head.cpu, -1);
-    int error = shmring_join(&queue->segment);
+    int error = shmring_join(queue->segment);
     if (!error)
         error = shmring_ring_initialize(queue);
     KILL_POINT("created");
@@ -71,19 +68,19 @@ int shmring_open(struct shmring_queue **result, int fd) { return new_handle(resu
 
 void shmring_close(struct shmring_queue *queue)
 {
-    shmring_segment_close(&queue->segment);
+    shmring_segment_close(queue->segment);
     free(queue);
 }
 
 struct shmring_stats shmring_read_stats(struct shmring_queue *queue)
 {
     struct shmring_queue_header *header = queue->header;
-    uint64_t taken_bytes = shmring_observe(&header->head).bytes, leased_bytes = shmring_leased_bytes(&queue->segment);
+    uint64_t taken_bytes = shmring_observe(&header->head).bytes, leased_bytes = shmring_leased_bytes(queue->segment);
     return (struct shmring_stats){
         .depth = shmring_depth(queue),
         .queued_bytes = shmring_observe(&header->tail).bytes - taken_bytes,
         .leased_bytes = leased_bytes,
-        .committed_bytes = shmring_committed_bytes(&queue->segment),
+        .committed_bytes = shmring_committed_bytes(queue->segment),
         .pickled = RELAXED(header->pickled),
         .oversize = RELAXED(header->oversize),
         .put_waits = RELAXED(header->tail.waits),

@@ -10,6 +10,7 @@
 #include "memory/view.h"
 #include "os/failure.h"
 #include "os/file.h"
+#include "queue/depth.h"
 #include "queue/end.h"
 #include "queue/pace.h"
 
@@ -26,15 +27,15 @@ enum purpose { TO_READ, TO_SKIP, TO_DROP /* also from a closed head */ };
 
 static inline int map_ring_block(struct shmring_queue *queue, uint64_t id, char **address)
 {
-    int error = shmring_block_address(&queue->segment, id) ? 0 : shmring_map_blocks(&queue->segment, id);
-    *address = shmring_block_address(&queue->segment, id);
+    int error = shmring_block_address(queue->segment, id) ? 0 : shmring_map_blocks(queue->segment, id);
+    *address = shmring_block_address(queue->segment, id);
     return error;
 }
 
 int shmring_ring_initialize(struct shmring_queue *queue)
 {
     struct shmring_cursor start = {.limit = RING_BLOCK_SIZE - JUMP_SIZE};
-    int result = shmring_claim(&queue->segment, RING_BLOCK_SIZE, SHMRING_BLOCK_INTERNAL, &start.block);
+    int result = shmring_claim(queue->segment, RING_BLOCK_SIZE, SHMRING_BLOCK_INTERNAL, &start.block);
     if (result < 0)
         return result;
     shmring_commit(&queue->header->tail, start, 0);
@@ -44,32 +45,13 @@ int shmring_ring_initialize(struct shmring_queue *queue)
 
 /* This is exact for a dead owner: it will publish nothing more, and a consumer that takes the block meanwhile
  * changes the owner first. The stamp is read after the head, whose COMMIT shows what a put-back stamped. */
-bool shmring_ring_refers_to(struct shmring_queue *queue, uint64_t id)
+bool shmring_ring_refers_to(struct shmring_segment *segment, uint64_t id)
 {
-    struct shmring_observation head = shmring_observe(&queue->header->head);
-    uint64_t stamp = RELAXED(shmring_block(&queue->segment, id)->stamp), message = stamp & ~STAMP_IS_FIRM;
+    struct shmring_queue_header *header = ((struct shmring_file_header *)segment->header)->queues;
+    struct shmring_observation head = shmring_observe(&header->head);
+    uint64_t stamp = RELAXED(shmring_block(segment, id)->stamp), message = stamp & ~STAMP_IS_FIRM;
     return id == head.block ||
-           (head.count < message && (stamp & STAMP_IS_FIRM || message <= shmring_count(&queue->header->tail)));
-}
-
-uint64_t shmring_depth(struct shmring_queue *queue)
-{
-    /* The tail is read first, so that a pause in between cannot make the depth exceed maxsize. */
-    uint64_t put = shmring_count(&queue->header->tail), head = shmring_counter(&queue->header->head);
-    uint64_t taken = head >> SHMRING_COUNT_SHIFT;
-    return head & SHMRING_CLOSED_BIT || taken > put ? 0 : put - taken;
-}
-
-int shmring_check_room(struct shmring_queue *queue, uint64_t count)
-{
-    struct shmring_end *tail = &queue->header->tail;
-    uint64_t maxsize = queue->settings.maxsize, counter = shmring_counter(tail);
-    if (counter & SHMRING_CLOSED_BIT)
-        return -ESHUTDOWN;
-    /* Relaxed without the lock: a stale other_count only sends us on to the head itself. */
-    bool fits = !maxsize || (counter >> SHMRING_COUNT_SHIFT) + count <= RELAXED(tail->other_count) + maxsize ||
-                shmring_depth(queue) + count <= maxsize;
-    return fits ? 0 : -EAGAIN;
+           (head.count < message && (stamp & STAMP_IS_FIRM || message <= shmring_count(&header->tail)));
 }
 
 /* Numbers the records from `message` on. Returns the bytes of their blocks. */
@@ -80,7 +62,7 @@ static inline uint64_t stamp_blocks(struct shmring_queue *queue, const struct sh
     for (; offset < records->size; message++) {
         const struct shmring_record *record = (const void *)(records->data + offset);
         for (uint32_t at = 0; at < record->blocks; at++) {
-            struct shmring_block *block = shmring_block(&queue->segment, shmring_record_blocks(record)[at]);
+            struct shmring_block *block = shmring_block(queue->segment, shmring_record_blocks(record)[at]);
             SET_RELAXED(block->stamp, message);
             bytes += RELAXED(block->size);
             KILL_POINT("block_stamped");
@@ -129,7 +111,7 @@ static inline int publish_locked(struct shmring_queue *queue, const struct shmri
         prefetch_for_writing(start + cursor.offset + records->size + PREFETCH_DISTANCE, records->size);
         cursor.offset += records->size;
     } else if (*spare != NO_BLOCK) {
-        struct shmring_block *block = shmring_block(&queue->segment, *spare);
+        struct shmring_block *block = shmring_block(queue->segment, *spare);
         SET_RELAXED(block->stamp, put + 1);
         *(struct shmring_jump *)(start + cursor.offset) = jump_to(*spare, 0);
         KILL_POINT("jump_written");
@@ -167,19 +149,19 @@ int shmring_put(struct shmring_queue *queue, const struct shmring_buffer *record
         return result;
     /* The block is claimed and filled outside the lock. A large batch gets one of just its size. */
     uint64_t size = records->size > RING_BLOCK_SIZE / 4 ? records->size + JUMP_SIZE : RING_BLOCK_SIZE;
-    if ((result = shmring_claim_mapped(&queue->segment, size, SHMRING_BLOCK_INTERNAL, &spare)) < 0)
+    if ((result = shmring_claim_mapped(queue->segment, size, SHMRING_BLOCK_INTERNAL, &spare)) < 0)
         return result;
-    memcpy(shmring_block_address(&queue->segment, spare), records->data, records->size);
+    memcpy(shmring_block_address(queue->segment, spare), records->data, records->size);
     result = publish(queue, records, count, &spare);
     if (spare != NO_BLOCK)
-        shmring_free(&queue->segment, spare);
+        shmring_free(queue->segment, spare);
     return result;
 }
 
 /* Relaxed: the COMMIT that follows shows the new owner to any sweeper that sees the record as taken. */
 static void adopt(struct shmring_queue *queue, uint64_t id)
 {
-    SET_RELAXED(shmring_block(&queue->segment, id)->owner, queue->segment.id);
+    SET_RELAXED(shmring_block(queue->segment, id)->owner, queue->segment->id);
     KILL_POINT("block_adopted");
 }
 
@@ -190,11 +172,11 @@ static inline int copy_record(struct shmring_queue *queue, const struct shmring_
     uint64_t size = record->size;
     for (uint32_t at = 0; at < record->blocks; at++) {
         uint64_t id = shmring_record_blocks(record)[at];
-        int error = (purpose == TO_READ ? shmring_map_view : shmring_map_table)(&queue->segment, id);
+        int error = (purpose == TO_READ ? shmring_map_view : shmring_map_table)(queue->segment, id);
         if (error)
             return error;
         adopt(queue, id);
-        size += RELAXED(shmring_block(&queue->segment, id)->size);
+        size += RELAXED(shmring_block(queue->segment, id)->size);
     }
     char *copy = shmring_buffer_extend(records, record->size);
     if (!copy)
@@ -257,7 +239,7 @@ static inline int64_t take(struct shmring_queue *queue, struct shmring_buffer *r
         result = take_locked(queue, records, most, purpose, &spent);
         shmring_unlock(&queue->header->head, result > 0);
         if (spent != NO_BLOCK)
-            shmring_free(&queue->segment, spent);
+            shmring_free(queue->segment, spent);
     }
     return result;
 }
@@ -266,7 +248,7 @@ static int64_t take_and_free(struct shmring_queue *queue, uint64_t most, enum pu
 {
     struct shmring_buffer records = {0};
     int64_t result = take(queue, &records, most, purpose);
-    shmring_free_records(&queue->segment, &records, 0);
+    shmring_free_records(queue->segment, &records, 0);
     shmring_buffer_free(&records);
     return result;
 }
@@ -296,7 +278,7 @@ int shmring_skip(struct shmring_queue *queue)
 static int put_back_locked(struct shmring_queue *queue, const struct shmring_buffer *records, size_t offset,
                            uint64_t id)
 {
-    struct shmring_segment *segment = &queue->segment;
+    struct shmring_segment *segment = queue->segment;
     struct shmring_cursor cursor = shmring_read_cursor(&queue->header->head);
     struct shmring_jump jump = jump_to(cursor.block, cursor.offset);
     uint64_t taken = cursor.counter >> SHMRING_COUNT_SHIFT, size = records->size - offset, count = 0;
@@ -320,7 +302,7 @@ int shmring_put_back(struct shmring_queue *queue, const struct shmring_buffer *r
 {
     struct shmring_end *head = &queue->header->head;
     uint64_t id;
-    int result = shmring_claim_copy(&queue->segment, records->data + offset, records->size - offset, JUMP_SIZE,
+    int result = shmring_claim_copy(queue->segment, records->data + offset, records->size - offset, JUMP_SIZE,
                                     SHMRING_BLOCK_INTERNAL, &id);
     if (result < 0)
         return result;
@@ -331,7 +313,7 @@ int shmring_put_back(struct shmring_queue *queue, const struct shmring_buffer *r
     if (is_locked)
         shmring_unlock(head, false);
     if (result)
-        shmring_free(&queue->segment, id);
+        shmring_free(queue->segment, id);
     else
         shmring_announce_move(&queue->header->tail);
     return result;

@@ -10,10 +10,7 @@
 
 int shmring_ring_initialize(struct shmring_queue *queue);
 /* Whether the ring needs a block. */
-bool shmring_ring_refers_to(struct shmring_queue *queue, uint64_t id);
-uint64_t shmring_depth(struct shmring_queue *queue);
-/* Returns what shmring_put would say of room, without the lock. */
-int shmring_check_room(struct shmring_queue *queue, uint64_t count);
+bool shmring_ring_refers_to(struct shmring_segment *segment, uint64_t id);
 
 /* Publishes `count` records, all or none. The blocks that they name then belong to the queue. */
 int shmring_put(struct shmring_queue *queue, const struct shmring_buffer *records, uint64_t count);

@@ -4,9 +4,9 @@
 #include <math.h>
 
 #include "memory/reclaim.h"
+#include "queue/depth.h"
 #include "queue/end.h"
 #include "queue/pace.h"
-#include "queue/ring.h"
 #include "queue/tasks.h"
 
 /* Sleepers wake by themselves, which covers a killed waker, a killed sleeper that had been woken, and a signal
@@ -145,8 +145,8 @@ bool shmring_wait(struct shmring_queue *queue, struct shmring_waiter *waiter)
 {
     if (waiter->is_locked_out)
         return shmring_wait_for_lock(queue, own_end(queue, waiter), waiter->lock_deadline);
-    if (shmring_trim_is_due(&queue->segment) && !available(queue, waiter)) {
-        shmring_trim(&queue->segment);
+    if (shmring_trim_is_due(queue->segment) && !available(queue, waiter)) {
+        shmring_trim(queue->segment);
         return progress(queue, waiter);
     }
     return waiter->slots ? wait_for_room(queue, waiter) : wait_for_other_end(queue, waiter, waiter->deadline);

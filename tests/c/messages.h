@@ -12,6 +12,7 @@
 #include "memory/lifetime.h"
 #include "memory/pool.h"
 #include "memory/reclaim.h"
+#include "queue/depth.h"
 #include "queue/end.h"
 #include "queue/queue.h"
 #include "queue/ring.h"
@@ -27,7 +28,7 @@ static inline struct shmring_queue *new_queue(uint64_t maxsize)
 {
     struct shmring_queue *queue;
     CHECK(shmring_create(&queue, (struct shmring_settings){.maxsize = maxsize}, NULL) == 0);
-    queue->segment.header->is_overlaid = is_overlaid; /* nothing lies in the arena yet */
+    queue->segment->header->is_overlaid = is_overlaid; /* nothing lies in the arena yet */
     return queue;
 }
 
@@ -52,8 +53,8 @@ static inline void add_message(struct shmring_queue *queue, struct shmring_buffe
     *record = (struct shmring_record){.size = size, .blocks = block_size != 0};
     fill(record + 1, body_size, number);
     if (block_size) {
-        CHECK(shmring_claim_mapped(&queue->segment, block_size, 0, shmring_record_blocks(record)) >= 0);
-        fill(shmring_block_address(&queue->segment, *shmring_record_blocks(record)), block_size, number);
+        CHECK(shmring_claim_mapped(queue->segment, block_size, 0, shmring_record_blocks(record)) >= 0);
+        fill(shmring_block_address(queue->segment, *shmring_record_blocks(record)), block_size, number);
     }
 }
 
@@ -64,8 +65,8 @@ static inline uint64_t check_message(struct shmring_queue *queue, const struct s
     check_filled(record + 1, record->size - 8 - 8 * record->blocks, number);
     if (record->blocks) {
         uint64_t id = *shmring_record_blocks(record);
-        CHECK(shmring_map_blocks(&queue->segment, id) == 0);
-        check_filled(shmring_block_address(&queue->segment, id), RELAXED(shmring_block(&queue->segment, id)->size),
+        CHECK(shmring_map_blocks(queue->segment, id) == 0);
+        check_filled(shmring_block_address(queue->segment, id), RELAXED(shmring_block(queue->segment, id)->size),
                      number);
     }
     return number;
@@ -116,7 +117,7 @@ static inline int64_t get_message(struct shmring_queue *queue)
 {
     struct shmring_buffer records = {0};
     int64_t number = take_message(queue, &records);
-    shmring_free_records(&queue->segment, &records, 0);
+    shmring_free_records(queue->segment, &records, 0);
     shmring_buffer_free(&records);
     return number;
 }

@@ -17,7 +17,7 @@ static void records_keep_their_order_across_ring_blocks(void)
     for (int64_t number = 0; number < 3000; number++)
         CHECK(get_message(queue) == number);
     CHECK(shmring_read_stats(queue).queued_bytes == 0 && shmring_read_stats(queue).leased_bytes == 0);
-    shmring_release_spare_memory(&queue->segment);
+    shmring_release_spare_memory(queue->segment);
     CHECK(shmring_read_stats(queue).committed_bytes < MIB);
     shmring_close(queue);
 }
@@ -56,16 +56,16 @@ static void blocks_are_aligned_apart_and_reused_lowest_first(void)
     struct shmring_queue *queue = new_queue(0);
     uint64_t ids[300], again;
     for (uint64_t at = 0; at < 300; at++) {
-        CHECK(shmring_claim_mapped(&queue->segment, 20000, 0, &ids[at]) == 1);
-        CHECK((uintptr_t)shmring_block_address(&queue->segment, ids[at]) % 4096 == 0);
-        fill(shmring_block_address(&queue->segment, ids[at]), 20000, at);
+        CHECK(shmring_claim_mapped(queue->segment, 20000, 0, &ids[at]) == 1);
+        CHECK((uintptr_t)shmring_block_address(queue->segment, ids[at]) % 4096 == 0);
+        fill(shmring_block_address(queue->segment, ids[at]), 20000, at);
     }
     for (uint64_t at = 0; at < 300; at++)
-        check_filled(shmring_block_address(&queue->segment, ids[at]), 20000, at);
-    shmring_free(&queue->segment, ids[250]);
-    shmring_free(&queue->segment, ids[7]);
-    CHECK(shmring_claim(&queue->segment, 20000, 0, &again) == 0 && again == ids[7]);
-    CHECK(shmring_claim(&queue->segment, 20000, 0, &again) == 0 && again == ids[250]);
+        check_filled(shmring_block_address(queue->segment, ids[at]), 20000, at);
+    shmring_free(queue->segment, ids[250]);
+    shmring_free(queue->segment, ids[7]);
+    CHECK(shmring_claim(queue->segment, 20000, 0, &again) == 0 && again == ids[7]);
+    CHECK(shmring_claim(queue->segment, 20000, 0, &again) == 0 && again == ids[250]);
     shmring_close(queue);
 }
 
@@ -73,11 +73,11 @@ static void a_block_commits_its_size_not_its_class(void)
 {
     struct shmring_queue *queue = new_queue(0);
     uint64_t id, before = shmring_read_stats(queue).committed_bytes;
-    CHECK(shmring_claim(&queue->segment, 9 * MIB, SHMRING_BLOCK_ONE_OFF, &id) == 1);
+    CHECK(shmring_claim(queue->segment, 9 * MIB, SHMRING_BLOCK_ONE_OFF, &id) == 1);
     CHECK(shmring_read_stats(queue).committed_bytes - before < 9 * MIB + 128 * KIB);
-    shmring_free(&queue->segment, id);
+    shmring_free(queue->segment, id);
     CHECK(shmring_read_stats(queue).committed_bytes - before < 128 * KIB);
-    CHECK(shmring_claim(&queue->segment, UINT64_C(1) << 50, 0, &id) == -ENOMEM);
+    CHECK(shmring_claim(queue->segment, UINT64_C(1) << 50, 0, &id) == -ENOMEM);
     shmring_close(queue);
 }
 
@@ -101,7 +101,7 @@ static void records_that_are_put_back_come_first(void)
     }
     while (next < put)
         CHECK(get_message(queue) == (int64_t)next++);
-    shmring_release_spare_memory(&queue->segment);
+    shmring_release_spare_memory(queue->segment);
     CHECK(shmring_read_stats(queue).queued_bytes == 0 && shmring_read_stats(queue).committed_bytes < 256 * KIB);
     shmring_close(queue);
 }
@@ -110,7 +110,7 @@ static void overlaid_blocks_never_overlap_and_share_their_memory(void)
 {
     enum { HELD = 60 };
     struct shmring_queue *queue = new_queue(0);
-    struct shmring_segment *segment = &queue->segment;
+    struct shmring_segment *segment = queue->segment;
     uint64_t ids[HELD], sizes[HELD] = {0}, held = 0, peak = 0;
     srand(2);
     for (uint64_t round = 0; round < 1200; round++) {
@@ -204,7 +204,7 @@ static void *consume(void *unused)
         ADD_RELAXED(times_seen[number], 1);
         CHECK(shmring_finish_one(shared));
         if (number % 500 == 0)
-            shmring_release_spare_memory(&shared->segment);
+            shmring_release_spare_memory(shared->segment);
     }
     return unused;
 }

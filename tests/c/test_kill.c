@@ -50,8 +50,8 @@ static void leave_a_corpse(struct shmring_queue *queue)
     pid_t child = fork_participant();
     if (!child) {
         uint64_t id;
-        CHECK(shmring_join(&queue->segment) == 0 && shmring_claim(&queue->segment, BLOCK, 0, &id) >= 0);
-        queue->header->tail.lock = queue->header->head.lock = queue->segment.id;
+        CHECK(shmring_join(queue->segment) == 0 && shmring_claim(queue->segment, BLOCK, 0, &id) >= 0);
+        queue->header->tail.lock = queue->header->head.lock = queue->segment->id;
         _exit(0);
     }
     CHECK(wait_for(child) == 0);
@@ -61,12 +61,12 @@ static void hold_a_block_across_a_fork(struct shmring_queue *queue)
 {
     uint64_t id;
     struct shmring_lease lease;
-    CHECK(shmring_claim(&queue->segment, BLOCK, 0, &id) >= 0 && shmring_lease_open(&queue->segment, &lease, id) == 0);
+    CHECK(shmring_claim(queue->segment, BLOCK, 0, &id) >= 0 && shmring_lease_open(queue->segment, &lease, id) == 0);
     fill(lease.data, BLOCK, 5);
     shmring_before_fork();
     shmring_after_fork_in_parent();
     check_filled(lease.data, BLOCK, 5);
-    shmring_lease_close(&queue->segment, &lease);
+    shmring_lease_close(queue->segment, &lease);
 }
 
 /* Closes the queue while it holds a block. */
@@ -74,12 +74,12 @@ static void keep_a_block_after_detaching(struct shmring_queue *queue)
 {
     uint64_t id;
     struct shmring_lease lease;
-    CHECK(shmring_claim(&queue->segment, BLOCK, 0, &id) >= 0 && shmring_lease_open(&queue->segment, &lease, id) == 0);
+    CHECK(shmring_claim(queue->segment, BLOCK, 0, &id) >= 0 && shmring_lease_open(queue->segment, &lease, id) == 0);
     fill(lease.data, BLOCK, 6);
-    shmring_segment_detach(&queue->segment);
-    CHECK(queue->segment.fd < 0);
+    shmring_segment_detach(queue->segment);
+    CHECK(queue->segment->fd < 0);
     check_filled(lease.data, BLOCK, 6);
-    shmring_lease_close(&queue->segment, &lease);
+    shmring_lease_close(queue->segment, &lease);
 }
 
 static void wait_in_vain(struct shmring_queue *queue, uint64_t slots)
@@ -94,8 +94,8 @@ static void wait_in_vain(struct shmring_queue *queue, uint64_t slots)
 static void live_as_victim(struct shmring_queue *queue)
 {
     struct shmring_queue *named;
-    CHECK(shmring_join(&queue->segment) == 0);
-    CHECK(shmring_join(&doomed->segment) == 0);
+    CHECK(shmring_join(queue->segment) == 0);
+    CHECK(shmring_join(doomed->segment) == 0);
     wait_in_vain(queue, 0);
     wait_in_vain(doomed, 2);
     shmring_event_enter(&queue->header->tail.moved);
@@ -110,10 +110,10 @@ static void live_as_victim(struct shmring_queue *queue)
         CHECK(get_message(queue) == ledger->got);
     }
     hold_a_block_across_a_fork(queue);
-    shmring_trim(&queue->segment);
-    shmring_release_spare_memory(&queue->segment);
+    shmring_trim(queue->segment);
+    shmring_release_spare_memory(queue->segment);
     CHECK(shmring_create(&named, (struct shmring_settings){0}, name) == 0);
-    CHECK(shmring_file_unlink(name, named->segment.inode) == 0);
+    CHECK(shmring_file_unlink(name, named->segment->inode) == 0);
     CHECK(shmring_close_tail(doomed) == 0 && shmring_close_head(doomed) == 0);
     keep_a_block_after_detaching(queue);
 }
@@ -126,19 +126,19 @@ static void check_while_stopped(struct shmring_queue *queue, uint32_t corpse)
     shmring_wait_for_lock(queue, &header->tail, 0);
     shmring_wait_for_lock(queue, &header->head, 0);
     CHECK(header->tail.lock == (tail == corpse ? 0 : tail) && header->head.lock == (head == corpse ? 0 : head));
-    shmring_release_spare_memory(&queue->segment);
+    shmring_release_spare_memory(queue->segment);
     for (int turn = 0; turn < 8; turn++) { /* scribbles on whatever that freed */
         uint64_t id, size = turn % 2 ? BLOCK : 128 << 10;
-        CHECK(shmring_claim_mapped(&queue->segment, size, 0, &id) >= 0);
-        memset(shmring_block_address(&queue->segment, id), 0xff, size);
-        shmring_free(&queue->segment, id);
+        CHECK(shmring_claim_mapped(queue->segment, size, 0, &id) >= 0);
+        memset(shmring_block_address(queue->segment, id), 0xff, size);
+        shmring_free(queue->segment, id);
     }
 }
 
 /* Only a call in progress is in doubt: its put may have happened, and so may its get. */
 static void check_afterwards(struct shmring_queue *queue)
 {
-    shmring_release_spare_memory(&queue->segment);
+    shmring_release_spare_memory(queue->segment);
     put_message(queue, 1000, BODY, BLOCK);
     int64_t expected = ledger->got, number = get_message(queue);
     if (number != expected && ledger->put == MESSAGES && expected < MESSAGES - 2)
@@ -148,7 +148,7 @@ static void check_afterwards(struct shmring_queue *queue)
     CHECK(expected == ledger->put || expected == ledger->put + 1);
     CHECK(shmring_depth(queue) == 0 && shmring_read_stats(queue).leased_bytes == 0 &&
           shmring_read_stats(queue).queued_bytes == 0);
-    shmring_release_spare_memory(&queue->segment);
+    shmring_release_spare_memory(queue->segment);
     CHECK(is_overlaid || shmring_read_stats(queue).committed_bytes < 128 * 1024 + 12 * shmring_round_to_pages(1));
     CHECK(shmring_file_open(name) == -ENOENT);
 }

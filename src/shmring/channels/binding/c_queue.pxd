@@ -9,7 +9,7 @@ cdef extern from "queue/queue.h" nogil:
         uint64_t maxsize, max_row_bytes, copy_out
     struct shmring_queue:
         shmring_settings settings
-        shmring_segment segment
+        shmring_segment *segment
     struct shmring_stats:
         uint64_t depth, queued_bytes, leased_bytes, committed_bytes, pickled, oversize, put_waits, get_waits
         uint64_t handed_over_bytes, copied_bytes
@@ -20,9 +20,11 @@ cdef extern from "queue/queue.h" nogil:
     void shmring_count_routes(shmring_queue *queue, uint64_t pickled, uint64_t oversize,
                               uint64_t handed_over_bytes, uint64_t copied_bytes)
 
-cdef extern from "queue/ring.h" nogil:
+cdef extern from "queue/depth.h" nogil:
     uint64_t shmring_depth(shmring_queue *queue)
     int shmring_check_room(shmring_queue *queue, uint64_t count)
+
+cdef extern from "queue/ring.h" nogil:
     int shmring_put(shmring_queue *queue, const shmring_buffer *records, uint64_t count)
     int64_t shmring_take(shmring_queue *queue, shmring_buffer *records, uint64_t most)
     int shmring_skip(shmring_queue *queue)

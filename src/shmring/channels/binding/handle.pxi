@@ -35,7 +35,7 @@ cdef class Handle(Segment):
 
     cdef Handle opened(self, int status):
         check(status)
-        self.memory = &self.queue.segment
+        self.memory = self.queue.segment
         self.copy_out, self.max_row_bytes = self.queue.settings.copy_out, self.queue.settings.max_row_bytes
         return self
 
