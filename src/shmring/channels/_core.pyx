@@ -81,4 +81,5 @@ include "codec/decode.pxi"
 from .binding.c_queue cimport *
 
 include "binding/handle.pxi"
+include "binding/channel.pxi"
 include "binding/endpoint.pxi"

@@ -1,0 +1,123 @@
+# Sending and receiving, as a queue and a pipe's end both do it.
+# Needs: binding/errors, binding/segment, codec/seal, codec/allocator, codec/decode, binding/handle
+
+cdef double NO_WAIT_AT_ALL = -1  # as a timeout: do not wait even for a lock
+
+cdef enum Source:
+    ONE_OBJECT
+    MANY_OBJECTS
+    A_BUILDER
+    A_LABEL_AND_A_BUILDER
+
+
+cdef inline void start_waiter(shmring_waiter *waiter, double timeout, uint64_t slots) noexcept:
+    shmring_waiter_init(waiter, max(timeout, 0), slots)
+    waiter.has_no_grace = timeout < 0
+
+
+cdef class Channel:
+    cdef Handle handle
+    cdef object postponed_error  # met by get_many behind messages that it had to return first
+    cdef uint32_t postponed_by
+
+    cdef inline Handle enter(self):
+        """Begins a call, which the handle's `leave()` must end."""
+        handle = self.handle
+        if handle is None or handle.closed:
+            raise ValueError(f"Queue {self!r} is closed")
+        handle.enter()
+        return handle
+
+    cdef inline Handle counters(self):
+        """For what stays readable after `close()`."""
+        if self.handle is None:
+            raise ValueError(f"Queue {self!r} was never opened")
+        return self.handle
+
+    cdef int wait_for_room(self, Handle handle, shmring_waiter *waiter, uint64_t count) except -1:
+        cdef int status = shmring_check_room(handle.queue, count)
+        waiter.is_watching = True  # encoding may take long
+        while status:
+            handle.wait(waiter, status, self)
+            status = shmring_check_room(handle.queue, count)
+        waiter.is_watching = False
+        handle.stop_waiting(waiter, False)
+        return 0
+
+    cdef inline int send(self, what, Source source, double timeout) except -1:
+        cdef uint64_t count = 1 if source in (ONE_OBJECT, A_BUILDER) else len(<tuple>what)
+        cdef shmring_waiter waiter
+        cdef int status = -1
+        start_waiter(&waiter, timeout, count)
+        encoder = borrow_encoder()
+        handle = self.enter()
+        encoder.sender = handle.memory.id
+        try:
+            handle.trim()
+            # Copying while the queue is still full keeps the consumer fed, but is wasted if we give up.
+            if timeout != INFINITY and shmring_check_room(handle.queue, count):
+                self.wait_for_room(handle, &waiter, count)
+            if source == ONE_OBJECT:
+                encoder.add(handle, what)
+            elif source == MANY_OBJECTS:
+                for message in <tuple>what:
+                    encoder.add(handle, message)
+            else:
+                if source == A_LABEL_AND_A_BUILDER:
+                    label, what = what
+                    encoder.add(handle, label)
+                    encoder.describe(what(self._draft))
+                else:
+                    encoder.describe(call_in_place(handle, what, self._draft))
+                encoder.adopt_drafts(handle)
+                encoder.seal(handle)
+            while count:
+                status = shmring_put(handle.queue, &encoder.records, count)
+                if not status:
+                    break
+                handle.wait(&waiter, status, self)
+                encoder.check_sender(handle)
+            if encoder.pickled | encoder.oversize | encoder.handed_over_bytes | encoder.copied_bytes:
+                shmring_count_routes(handle.queue, encoder.pickled, encoder.oversize,
+                                     encoder.handed_over_bytes, encoder.copied_bytes)
+        finally:
+            if status:
+                encoder.abandon(handle)
+            handle.stop_waiting(&waiter, status != 0)
+            return_encoder(encoder)
+            handle.leave()
+        return 0
+
+    cdef inline int64_t take(self, Handle handle, Decoder decoder, uint64_t most, double timeout) except -1:
+        if self.postponed_error is not None:
+            error, self.postponed_error = self.postponed_error, None
+            if self.postponed_by == handle.memory.id:  # it was not inherited through a fork
+                raise error
+        handle.trim()
+        cdef int64_t taken = handle.take(decoder, most)
+        if taken > 0:
+            return taken
+        cdef shmring_waiter waiter
+        start_waiter(&waiter, timeout, 0)
+        try:
+            while taken < 0:
+                handle.wait(&waiter, taken, self)
+                taken = handle.take(decoder, most)
+        finally:
+            handle.stop_waiting(&waiter, taken < 0)
+        return taken
+
+    cdef inline void end_get(self, Handle handle, Decoder decoder) noexcept:
+        if decoder.offset < decoder.records.size:
+            handle.put_back(decoder)
+        return_decoder(decoder)
+        handle.leave()
+
+    cdef inline receive(self, double timeout):
+        decoder = borrow_decoder(self.handle)
+        handle = self.enter()
+        try:
+            self.take(handle, decoder, 1, timeout)
+            return decoder.decode_next()
+        finally:
+            self.end_get(handle, decoder)
