@@ -44,8 +44,8 @@ HEURISTICS = {
     ),
     "yielding to the other end": (
         "wait.c",
-        "waiter)->cpu) == cpu",
-        "waiter)->cpu) == -2",
+        "other->cpu) == cpu",
+        "other->cpu) == -2",
         SWEEP,
         "one core, round trip",
     ),

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import select
 import shutil
 import subprocess
 import sys
@@ -85,3 +86,19 @@ def process_state(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
     except (FileNotFoundError, ProcessLookupError):
         return None
+
+
+def wait_until_asleep(pid):
+    wait_until(lambda: process_state(pid) == "S")
+    time.sleep(0.05)
+    wait_until(lambda: process_state(pid) == "S")
+
+
+def is_readable(channel, timeout=0):
+    """By the kernel's account of its descriptor."""
+    return bool(select.select([channel], [], [], timeout)[0])
+
+
+def context_switches(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return sum(int(line.split()[1]) for line in status.splitlines() if "ctxt_switches" in line)

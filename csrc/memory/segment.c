@@ -48,7 +48,7 @@ int shmring_segment_format(struct shmring_segment *segment, const struct shmring
 static int check_file(const struct shmring_segment *segment, int fd)
 {
     struct shmring_identity identity = {0};
-    size_t size = shmring_file_read(fd, &identity, sizeof identity);
+    size_t size = shmring_file_read(fd, 0, &identity, sizeof identity);
     uint64_t length = shmring_file_status(fd).length;
     if (identity.magic != segment->channel->magic)
         return shmring_fail(EBADMSG, "this shared memory is not a queue");

@@ -33,7 +33,7 @@ struct shmring_cursors {
 struct shmring_segment {
     struct shmring_segment_header *header;
     const struct shmring_channel *channel;
-    int fd;      /* it holds no lock, so it sees everyone's, ours included; -1 once detached */
+    int fd;      /* it holds no lock on an id or a pin, so it sees ours too; -1 once detached */
     uint32_t id; /* 0 until this process has joined */
     uint64_t inode;
     void *presence; /* the anchor of the lock on our id */

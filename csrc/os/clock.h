@@ -9,6 +9,11 @@
 #define SHMRING_SECOND INT64_C(1000000000)
 
 int64_t shmring_now(void);
+/* More than 30 years count as for ever. */
+static inline int64_t shmring_deadline_after(double seconds)
+{
+    return seconds < 1e9 ? shmring_now() + (int64_t)(seconds * 1e9) : INT64_MAX;
+}
 /* This clock is several times cheaper, and up to a scheduler tick behind. */
 int64_t shmring_coarse_now(void);
 int shmring_current_cpu(void);

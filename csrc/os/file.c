@@ -20,20 +20,19 @@
 #define MADV_COLLAPSE 25
 #endif
 
-#define SHM_FOLDER "/dev/shm"
 /* Older kernels undo a whole fallocate when a signal arrives, so a long one might never finish. */
 #define ALLOCATION_STEP (UINT64_C(2) << 20)
 #define COLLAPSE_STEP (UINT64_C(64) << 20)
 #define ZEROS_SIZE (UINT64_C(256) << 10)
 
 struct path {
-    char text[sizeof SHM_FOLDER + NAME_MAX + 2];
+    char text[sizeof SHMRING_NAMED_FOLDER + NAME_MAX + 2];
 };
 
 static struct path path_of_name(const char *name)
 {
     struct path path;
-    snprintf(path.text, sizeof path.text, SHM_FOLDER "/%s", name);
+    snprintf(path.text, sizeof path.text, SHMRING_NAMED_FOLDER "/%s", name);
     return path;
 }
 
@@ -54,15 +53,15 @@ static bool is_refusal(int status)
 
 static int create_in_folder(struct shmring_new_file *file)
 {
-    int fd = or_errno(open(SHM_FOLDER, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
+    int fd = or_errno(open(SHMRING_NAMED_FOLDER, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
     if (fd == -EOPNOTSUPP || fd == -EISDIR) {
-        snprintf(file->temporary_path, sizeof file->temporary_path, SHM_FOLDER "/.new-queue-XXXXXX");
+        snprintf(file->temporary_path, sizeof file->temporary_path, SHMRING_NAMED_FOLDER "/.new-queue-XXXXXX");
         if ((fd = or_errno(mkostemp(file->temporary_path, O_CLOEXEC))) < 0)
             file->temporary_path[0] = 0;
     }
     if (fd == -EACCES)
-        return shmring_fail(EACCES, "this user may not create files in " SHM_FOLDER);
-    return fd == -ENOENT ? shmring_fail(ENOENT, "named queues need " SHM_FOLDER ", which is missing") : fd;
+        return shmring_fail(EACCES, "this user may not create files in " SHMRING_NAMED_FOLDER);
+    return fd == -ENOENT ? shmring_fail(ENOENT, "named queues need " SHMRING_NAMED_FOLDER ", which is missing") : fd;
 }
 
 int shmring_file_create(struct shmring_new_file *file, bool will_have_name)
@@ -97,8 +96,9 @@ int shmring_file_open(const char *name)
     int fd = or_errno(open(path.text, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
     struct stat status;
     if (fd == -ENOENT)
-        return shmring_fail(ENOENT, access(SHM_FOLDER, F_OK) ? "named queues need " SHM_FOLDER ", which is missing"
-                                                             : "there is no queue of this name");
+        return shmring_fail(ENOENT, access(SHMRING_NAMED_FOLDER, F_OK) ? "named queues need " SHMRING_NAMED_FOLDER
+                                                                         ", which is missing"
+                                                                       : "there is no queue of this name");
     if (fd == -EACCES)
         return shmring_fail(EACCES, "the shared memory belongs to another user");
     if (fd < 0 || (fstat(fd, &status) == 0 && status.st_uid == geteuid() && !(status.st_mode & 022)))
@@ -117,10 +117,10 @@ int shmring_file_unlink(const char *name, uint64_t inode)
     return error == -ENOENT ? shmring_fail(ENOENT, "there is no queue of this name") : error;
 }
 
-int shmring_file_reopen(int fd)
+int shmring_file_reopen(int fd, int flags)
 {
     struct path path = path_of_descriptor(fd);
-    int result = or_errno(open(path.text, O_RDONLY | O_CLOEXEC));
+    int result = or_errno(open(path.text, flags | O_CLOEXEC));
     if (result == -ENOENT && fcntl(fd, F_GETFD) < 0)
         return shmring_fail(EBADF, "something else has closed the queue's file descriptor");
     if (result == -ENOENT)
@@ -141,12 +141,13 @@ struct shmring_file_status shmring_file_status(int fd)
 {
     struct stat status = {0};
     fstat(fd, &status);
-    return (struct shmring_file_status){status.st_ino, (uint64_t)status.st_size, (uint64_t)status.st_blocks * 512};
+    return (struct shmring_file_status){status.st_ino, (uint64_t)status.st_size, (uint64_t)status.st_blocks * 512,
+                                        status.st_nlink > 0};
 }
 
-size_t shmring_file_read(int fd, void *data, size_t size)
+size_t shmring_file_read(int fd, uint64_t offset, void *data, size_t size)
 {
-    ssize_t result = pread(fd, data, size, 0);
+    ssize_t result = pread(fd, data, size, (off_t)offset);
     return result < 0 ? 0 : (size_t)result;
 }
 
@@ -221,7 +222,8 @@ int shmring_file_allocate(int fd, uint64_t offset, uint64_t size)
         int error = allocate_step(fd, offset + done, size - done < ALLOCATION_STEP ? size - done : ALLOCATION_STEP);
         if (error) {
             shmring_file_discard(fd, offset, size);
-            return shmring_short_of(-error, error == -ENOSPC ? "space in " SHM_FOLDER : "shared memory", size);
+            return shmring_short_of(-error, error == -ENOSPC ? "space in " SHMRING_NAMED_FOLDER : "shared memory",
+                                    size);
         }
     }
     return 0;

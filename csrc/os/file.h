@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define SHMRING_NAMED_FOLDER "/dev/shm"
+
 /* An empty file that has no name yet, so that a creator that dies leaves nothing. */
 struct shmring_new_file {
     int fd;
@@ -21,8 +23,8 @@ void shmring_file_drop_temporary_name(struct shmring_new_file *file);
 int shmring_file_open(const char *name);
 /* Returns -ENOENT also if a newer file has taken the name. */
 int shmring_file_unlink(const char *name, uint64_t inode);
-/* Returns a new open file description, whose locks are its own. */
-int shmring_file_reopen(int fd);
+/* Returns a new open file description, whose locks are its own. `flags` are those of open(2). */
+int shmring_file_reopen(int fd, int flags);
 /* For a descriptor that came through exec. */
 void shmring_file_close_on_exec(int fd);
 /* Sets it to -1, which it may already be. */
@@ -31,12 +33,13 @@ void shmring_file_close(int *fd);
 struct shmring_file_status {
     uint64_t inode, length;
     uint64_t committed; /* gVisor counts holes too */
+    bool has_name;
 };
 /* Returns all zeros if it fails. */
 struct shmring_file_status shmring_file_status(int fd);
 
-/* Returns the number of bytes read from the file's start. */
-size_t shmring_file_read(int fd, void *data, size_t size);
+/* Returns the number of bytes read. */
+size_t shmring_file_read(int fd, uint64_t offset, void *data, size_t size);
 int shmring_file_write(int fd, uint64_t offset, const void *data, size_t size);
 
 /* Whether half of the file system would still be free after allocating. A memfd has no bound. */

@@ -13,7 +13,7 @@ static struct flock byte_range(short type, uint64_t first, uint64_t count)
     return (struct flock){.l_type = type, .l_whence = SEEK_SET, .l_start = (off_t)first, .l_len = (off_t)count};
 }
 
-static int lock(int fd, struct shmring_range range)
+int shmring_presence_mark(int fd, struct shmring_range range)
 {
     struct flock request = byte_range(F_RDLCK, range.first, range.count);
     if (fcntl(fd, F_OFD_SETLK, &request) == 0)
@@ -26,9 +26,9 @@ static int lock(int fd, struct shmring_range range)
 
 int shmring_presence_hold(int fd, const struct shmring_range *ranges, size_t count, bool is_inherited, void **anchor)
 {
-    int own = shmring_file_reopen(fd), error = own < 0 ? own : 0;
+    int own = shmring_file_reopen(fd, O_RDONLY), error = own < 0 ? own : 0;
     for (size_t at = 0; at < count && !error; at++)
-        error = lock(own, ranges[at]);
+        error = shmring_presence_mark(own, ranges[at]);
     if (!error)
         error = shmring_map_anchor(own, is_inherited, anchor);
     shmring_file_close(&own);

@@ -5,6 +5,7 @@
 #include "queue/handle.h"
 
 uint64_t shmring_depth(struct shmring_queue *queue);
+uint64_t shmring_queued_bytes(struct shmring_queue *queue);
 /* Returns what shmring_put would say of room. */
 int shmring_check_room(struct shmring_queue *queue, uint64_t count);
 

@@ -40,14 +40,23 @@ bool shmring_wait_for_lock(struct shmring_queue *queue, struct shmring_end *end,
     return is_open(end);
 }
 
+bool shmring_lock(struct shmring_queue *queue, struct shmring_end *end, int64_t deadline)
+{
+    while (!shmring_try_lock(queue, end))
+        if (!shmring_wait_for_lock(queue, end, deadline) && shmring_now() >= deadline)
+            return false;
+    return true;
+}
+
 struct shmring_observation shmring_observe(struct shmring_end *end)
 {
     for (;;) {
         uint64_t counter = shmring_counter(end);
         struct shmring_place *place = &end->places[counter & SHMRING_PLACE_BIT];
-        uint64_t block = atomic_load_explicit(&place->block, memory_order_acquire); /* OBSERVE */
-        uint64_t bytes = atomic_load_explicit(&place->bytes, memory_order_acquire); /* OBSERVE */
+        uint64_t block = atomic_load_explicit(&place->block, memory_order_acquire);     /* OBSERVE */
+        uint64_t bytes = atomic_load_explicit(&place->bytes, memory_order_acquire);     /* OBSERVE */
+        uint64_t dropped = atomic_load_explicit(&place->dropped, memory_order_acquire); /* OBSERVE */
         if (shmring_counter(end) == counter)
-            return (struct shmring_observation){counter >> SHMRING_COUNT_SHIFT, block, bytes};
+            return (struct shmring_observation){counter >> SHMRING_COUNT_SHIFT, block, bytes, dropped};
     }
 }

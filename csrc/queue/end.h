@@ -11,7 +11,11 @@
 
 /* A lock holder's working copy of its end. */
 struct shmring_cursor {
-    uint64_t counter, block, offset, limit, bytes;
+    uint64_t counter, block, offset;
+    union {
+        uint64_t limit, dropped;
+    };
+    uint64_t bytes;
 };
 
 static inline uint64_t shmring_counter(struct shmring_end *end)
@@ -55,13 +59,15 @@ static inline void shmring_unlock(struct shmring_end *end, bool has_moved)
 /* Returns whether the lock was seen open. It gives up at the deadline, at a signal, or within 25 ms.
  * A dead holder's lock is opened on the way. */
 bool shmring_wait_for_lock(struct shmring_queue *queue, struct shmring_end *end, int64_t deadline);
+/* Returns false if the deadline comes first. */
+bool shmring_lock(struct shmring_queue *queue, struct shmring_end *end, int64_t deadline);
 
 static inline struct shmring_cursor shmring_read_cursor(struct shmring_end *end)
 {
     uint64_t counter = shmring_counter(end);
     struct shmring_place *place = &end->places[counter & SHMRING_PLACE_BIT];
-    return (struct shmring_cursor){counter, RELAXED(place->block), RELAXED(place->offset), RELAXED(place->limit),
-                                   RELAXED(place->bytes)};
+    return (struct shmring_cursor){
+        counter, RELAXED(place->block), RELAXED(place->offset), {RELAXED(place->limit)}, RELAXED(place->bytes)};
 }
 
 /* Moves the end to the cursor, past `count` more messages. */
@@ -72,8 +78,8 @@ static inline void shmring_commit(struct shmring_end *end, struct shmring_cursor
     /* OBSERVE: an observer that reads these too early then sees the counter that made the place spare. */
     atomic_store_explicit(&place->block, cursor.block, memory_order_release);
     atomic_store_explicit(&place->bytes, cursor.bytes, memory_order_release);
+    atomic_store_explicit(&place->limit, cursor.limit, memory_order_release);
     SET_RELAXED(place->offset, cursor.offset);
-    SET_RELAXED(place->limit, cursor.limit);
     KILL_POINT("before_commit");
     atomic_store_explicit(&end->counter, counter, memory_order_release); /* COMMIT */
     KILL_POINT("after_commit");
@@ -81,7 +87,7 @@ static inline void shmring_commit(struct shmring_end *end, struct shmring_cursor
 
 /* An end as it was at one moment, read without its lock. */
 struct shmring_observation {
-    uint64_t count, block, bytes;
+    uint64_t count, block, bytes, dropped;
 };
 struct shmring_observation shmring_observe(struct shmring_end *end);
 

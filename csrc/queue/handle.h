@@ -12,10 +12,19 @@ struct shmring_pace {
     _Atomic uint64_t last_bytes;
 };
 
+/* A pipe's queues have a socket as their doorbell, and each handle uses one end. */
+enum shmring_role { SHMRING_BOTH_ENDS, SHMRING_SENDER, SHMRING_RECEIVER };
+
 struct shmring_queue {
     struct shmring_queue_header *header;
     struct shmring_segment *segment;
     struct shmring_settings settings;
+    uint64_t index; /* among the queues of its file */
+    enum shmring_role role;
+    bool is_named;
+    /* A named queue's is -1 until this process listens. Relaxed: it is set under LOCK, or with no call running. */
+    _Atomic int doorbell;
+    uint64_t abandoned; /* the messages that were freed when the last process closed the queue */
     struct shmring_pace put_pace, get_pace;
 };
 

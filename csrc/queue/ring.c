@@ -13,17 +13,23 @@
 #include "queue/depth.h"
 #include "queue/end.h"
 #include "queue/pace.h"
+#include "queue/readiness.h"
 
 #define RING_BLOCK_SIZE (UINT64_C(128) << 10)
+#define FIRST_BLOCK_SIZE (UINT64_C(16) << 10) /* many a channel carries only a few messages */
 #define JUMP_SIZE sizeof(struct shmring_jump)
 #define NO_BLOCK UINT64_MAX
 #define NEEDS_BLOCK 1
 /* In a stamp: the block is needed even if that message has not been put yet. */
 #define STAMP_IS_FIRM (UINT64_C(1) << 63)
+#define STAMP_INDEX_SHIFT 62 /* this bit says which of the file's queues it is */
+#define STAMP_NUMBER ((UINT64_C(1) << STAMP_INDEX_SHIFT) - 1)
+/* A queue that drops its oldest messages grows up to this while a consumer is stopped inside its lock. */
+#define MOST_OVERFLOW (UINT64_C(64) << 20)
 #define CACHE_LINE 64
 #define PREFETCH_DISTANCE 512
 
-enum purpose { TO_READ, TO_SKIP, TO_DROP /* also from a closed head */ };
+enum purpose { TO_READ, TO_SKIP, TO_MAKE_WAY /* only what exceeds most_kept */, TO_DROP /* also from a closed head */ };
 
 static inline int map_ring_block(struct shmring_queue *queue, uint64_t id, char **address)
 {
@@ -34,24 +40,34 @@ static inline int map_ring_block(struct shmring_queue *queue, uint64_t id, char 
 
 int shmring_ring_initialize(struct shmring_queue *queue)
 {
-    struct shmring_cursor start = {.limit = RING_BLOCK_SIZE - JUMP_SIZE};
-    int result = shmring_claim(queue->segment, RING_BLOCK_SIZE, SHMRING_BLOCK_INTERNAL, &start.block);
+    struct shmring_cursor start = {.limit = FIRST_BLOCK_SIZE - JUMP_SIZE};
+    int result = shmring_claim(queue->segment, FIRST_BLOCK_SIZE, SHMRING_BLOCK_INTERNAL, &start.block);
     if (result < 0)
         return result;
     shmring_commit(&queue->header->tail, start, 0);
-    shmring_commit(&queue->header->head, start, 0);
+    shmring_commit(&queue->header->head, (struct shmring_cursor){.block = start.block}, 0);
     return 0;
 }
 
 /* This is exact for a dead owner: it will publish nothing more, and a consumer that takes the block meanwhile
  * changes the owner first. The stamp is read after the head, whose COMMIT shows what a put-back stamped. */
+static bool refers_to(struct shmring_segment *segment, uint64_t index, uint64_t id)
+{
+    struct shmring_queue_header *header = &((struct shmring_file_header *)segment->header)->queues[index];
+    struct shmring_observation head = shmring_observe(&header->head);
+    uint64_t stamp = RELAXED(shmring_block(segment, id)->stamp), message = stamp & STAMP_NUMBER;
+    return id == head.block || ((stamp >> STAMP_INDEX_SHIFT & 1) == index && head.count < message &&
+                                (stamp & STAMP_IS_FIRM || message <= shmring_count(&header->tail)));
+}
+
 bool shmring_ring_refers_to(struct shmring_segment *segment, uint64_t id)
 {
-    struct shmring_queue_header *header = ((struct shmring_file_header *)segment->header)->queues;
-    struct shmring_observation head = shmring_observe(&header->head);
-    uint64_t stamp = RELAXED(shmring_block(segment, id)->stamp), message = stamp & ~STAMP_IS_FIRM;
-    return id == head.block ||
-           (head.count < message && (stamp & STAMP_IS_FIRM || message <= shmring_count(&header->tail)));
+    return refers_to(segment, 0, id) || (segment->channel->magic == SHMRING_PIPE_MAGIC && refers_to(segment, 1, id));
+}
+
+static inline void stamp(struct shmring_queue *queue, struct shmring_block *block, uint64_t message)
+{
+    SET_RELAXED(block->stamp, message | queue->index << STAMP_INDEX_SHIFT);
 }
 
 /* Numbers the records from `message` on. Returns the bytes of their blocks. */
@@ -63,7 +79,7 @@ static inline uint64_t stamp_blocks(struct shmring_queue *queue, const struct sh
         const struct shmring_record *record = (const void *)(records->data + offset);
         for (uint32_t at = 0; at < record->blocks; at++) {
             struct shmring_block *block = shmring_block(queue->segment, shmring_record_blocks(record)[at]);
-            SET_RELAXED(block->stamp, message);
+            stamp(queue, block, message);
             bytes += RELAXED(block->size);
             KILL_POINT("block_stamped");
         }
@@ -94,12 +110,18 @@ static inline int publish_locked(struct shmring_queue *queue, const struct shmri
 {
     struct shmring_end *tail = &queue->header->tail;
     struct shmring_cursor cursor = shmring_read_cursor(tail);
-    uint64_t put = cursor.counter >> SHMRING_COUNT_SHIFT, maxsize = queue->settings.maxsize;
+    uint64_t put = cursor.counter >> SHMRING_COUNT_SHIFT;
+    uint64_t maxsize = queue->settings.maxsize, max_bytes = queue->settings.max_bytes;
     if (cursor.counter & SHMRING_CLOSED_BIT)
         return -ESHUTDOWN;
     if (maxsize && put + count > RELAXED(tail->other_count) + maxsize) {
         SET_RELAXED(tail->other_count, shmring_count(&queue->header->head));
         if (put + count > RELAXED(tail->other_count) + maxsize)
+            return -EAGAIN;
+    }
+    if (max_bytes && cursor.bytes - RELAXED(tail->other_bytes) >= max_bytes) {
+        SET_RELAXED(tail->other_bytes, shmring_observe(&queue->header->head).bytes);
+        if (cursor.bytes - RELAXED(tail->other_bytes) >= max_bytes)
             return -EAGAIN;
     }
     char *start;
@@ -112,7 +134,7 @@ static inline int publish_locked(struct shmring_queue *queue, const struct shmri
         cursor.offset += records->size;
     } else if (*spare != NO_BLOCK) {
         struct shmring_block *block = shmring_block(queue->segment, *spare);
-        SET_RELAXED(block->stamp, put + 1);
+        stamp(queue, block, put + 1);
         *(struct shmring_jump *)(start + cursor.offset) = jump_to(*spare, 0);
         KILL_POINT("jump_written");
         cursor.block = *spare;
@@ -124,7 +146,10 @@ static inline int publish_locked(struct shmring_queue *queue, const struct shmri
     }
     KILL_POINT("record_written");
     cursor.bytes += records->size + stamp_blocks(queue, records, 0, put + 1);
+    bool must_ring = shmring_prepare_to_ring(queue);
     shmring_commit(tail, cursor, (int64_t)count);
+    if (must_ring)
+        shmring_ring_locked(queue);
     return 0;
 }
 
@@ -140,7 +165,7 @@ static inline int publish(struct shmring_queue *queue, const struct shmring_buff
     return result;
 }
 
-int shmring_put(struct shmring_queue *queue, const struct shmring_buffer *records, uint64_t count)
+static inline int append(struct shmring_queue *queue, const struct shmring_buffer *records, uint64_t count)
 {
     uint64_t spare = NO_BLOCK;
     shmring_note_put();
@@ -196,6 +221,12 @@ static inline int64_t take_locked(struct shmring_queue *queue, struct shmring_bu
     uint64_t taken = cursor.counter >> SHMRING_COUNT_SHIFT, count = 0;
     if (cursor.counter & SHMRING_CLOSED_BIT && purpose != TO_DROP)
         return -ESHUTDOWN;
+    if (purpose == TO_MAKE_WAY) {
+        uint64_t depth = shmring_depth(queue);
+        if (depth <= queue->settings.most_kept)
+            return -EAGAIN;
+        most = depth - queue->settings.most_kept < most ? depth - queue->settings.most_kept : most;
+    }
     if (RELAXED(head->other_count) - taken < most) {
         uint64_t tail = shmring_counter(&queue->header->tail), put = tail >> SHMRING_COUNT_SHIFT;
         if (put == taken)
@@ -221,6 +252,8 @@ static inline int64_t take_locked(struct shmring_queue *queue, struct shmring_bu
                 break;
         }
     }
+    if (purpose == TO_MAKE_WAY)
+        cursor.dropped += count;
     if (count || *spent != NO_BLOCK)
         shmring_commit(head, cursor, (int64_t)count);
     return count ? (int64_t)count : error;
@@ -241,6 +274,8 @@ static inline int64_t take(struct shmring_queue *queue, struct shmring_buffer *r
         if (spent != NO_BLOCK)
             shmring_free(queue->segment, spent);
     }
+    if (result > 0 && shmring_is_blocked(queue))
+        shmring_unblock(queue);
     return result;
 }
 
@@ -253,18 +288,47 @@ static int64_t take_and_free(struct shmring_queue *queue, uint64_t most, enum pu
     return result;
 }
 
-/* Frees what a closed head left queued. If the lock is busy, its holder is doing the same. */
-static void drop_all(struct shmring_queue *queue)
+/* If the lock is busy, its holder is doing the same. */
+void shmring_drop_all(struct shmring_queue *queue)
 {
     while (take_and_free(queue, RING_BLOCK_SIZE, TO_DROP) > 0)
         ;
 }
 
+/* Drops the messages that exceed most_kept. Returns false if the head is locked. */
+static bool make_way(struct shmring_queue *queue)
+{
+    int64_t excess = (int64_t)(shmring_depth(queue) - queue->settings.most_kept), dropped = 0;
+    while (excess > 0 && (dropped = take_and_free(queue, (uint64_t)excess, TO_MAKE_WAY)) > 0)
+        excess -= dropped;
+    return dropped != -EBUSY;
+}
+
+/* The new message goes in before the oldest goes out, so that the queue is never seen empty in between, and the put
+ * need not wait for a consumer. If one holds the head, the next call drops what is left. */
+static int put_and_make_way(struct shmring_queue *queue, const struct shmring_buffer *records, uint64_t count)
+{
+    if (!make_way(queue) && !shmring_wait_for_lock(queue, &queue->header->head, 0) &&
+        shmring_queued_bytes(queue) > MOST_OVERFLOW)
+        return -EBUSY;
+    int result = append(queue, records, count);
+    if (!result)
+        make_way(queue);
+    return result;
+}
+
+int shmring_put(struct shmring_queue *queue, const struct shmring_buffer *records, uint64_t count)
+{
+    return queue->settings.most_kept ? put_and_make_way(queue, records, count) : append(queue, records, count);
+}
+
 int64_t shmring_take(struct shmring_queue *queue, struct shmring_buffer *records, uint64_t most)
 {
+    if (queue->settings.most_kept && !make_way(queue))
+        return -EBUSY;
     int64_t result = take(queue, records, most, TO_READ);
     if (result == -ESHUTDOWN && shmring_is_closed(&queue->header->head))
-        drop_all(queue); /* whoever closed it may have died first */
+        shmring_drop_all(queue); /* whoever closed it may have died first */
     return result;
 }
 
@@ -289,7 +353,7 @@ static int put_back_locked(struct shmring_queue *queue, const struct shmring_buf
         return error;
     for (size_t at = offset; at < records->size; count++)
         at += ((const struct shmring_record *)(records->data + at))->size;
-    SET_RELAXED(shmring_block(segment, cursor.block)->stamp, (taken + 1) | STAMP_IS_FIRM);
+    stamp(queue, shmring_block(segment, cursor.block), (taken + 1) | STAMP_IS_FIRM);
     KILL_POINT("putting_back");
     cursor.bytes -= size + stamp_blocks(queue, records, offset, taken - count + 1);
     cursor.block = id;
@@ -306,17 +370,17 @@ int shmring_put_back(struct shmring_queue *queue, const struct shmring_buffer *r
                                     SHMRING_BLOCK_INTERNAL, &id);
     if (result < 0)
         return result;
-    bool is_locked;
-    while (!(is_locked = shmring_try_lock(queue, head)) && shmring_now() < deadline)
-        shmring_wait_for_lock(queue, head, deadline);
+    bool is_locked = shmring_lock(queue, head, deadline);
     result = is_locked ? put_back_locked(queue, records, offset, id) : -EBUSY;
     if (is_locked)
         shmring_unlock(head, false);
-    if (result)
+    if (result) {
         shmring_free(queue->segment, id);
-    else
-        shmring_announce_move(&queue->header->tail);
-    return result;
+        return result;
+    }
+    shmring_announce_move(&queue->header->tail);
+    shmring_refresh_doorbell(queue, deadline);
+    return 0;
 }
 
 void shmring_interrupt(struct shmring_queue *queue)
@@ -332,10 +396,15 @@ static int close_end(struct shmring_queue *queue, struct shmring_end *end)
     if (!shmring_try_lock(queue, end))
         return -EBUSY;
     if (end == &header->head && !shmring_is_closed(end))
-        SET_RELAXED(header->dropped, shmring_depth(queue));
+        SET_RELAXED(header->dropped_at_close, shmring_depth(queue));
+    bool must_ring = end == &header->tail && shmring_prepare_to_ring(queue);
     atomic_fetch_or_explicit(&end->counter, SHMRING_CLOSED_BIT, memory_order_release); /* COMMIT */
     KILL_POINT("end_closed");
+    if (must_ring)
+        shmring_ring_locked(queue);
     shmring_unlock(end, false);
+    if (shmring_is_blocked(queue))
+        shmring_unblock(queue);
     shmring_interrupt(queue);
     shmring_event_wake_all(&header->all_done);
     return 0;
@@ -347,6 +416,6 @@ int shmring_close_head(struct shmring_queue *queue)
 {
     int error = close_end(queue, &queue->header->head);
     if (!error)
-        drop_all(queue);
+        shmring_drop_all(queue);
     return error;
 }

@@ -27,6 +27,8 @@ int shmring_put_back(struct shmring_queue *queue, const struct shmring_buffer *r
 int shmring_close_tail(struct shmring_queue *queue);
 /* After that: ends gets too, and drops what is queued, which counts as done. */
 int shmring_close_head(struct shmring_queue *queue);
+/* Frees all that is queued. */
+void shmring_drop_all(struct shmring_queue *queue);
 /* Makes all who wait for room or for a message look again. */
 void shmring_interrupt(struct shmring_queue *queue);
 

@@ -4,7 +4,8 @@
 
 static bool covers_all(struct shmring_queue_header *header, uint64_t done)
 {
-    return done + (shmring_is_closed(&header->head) ? RELAXED(header->dropped) : 0) >= shmring_count(&header->tail);
+    done += shmring_is_closed(&header->head) ? RELAXED(header->dropped_at_close) : 0;
+    return done + shmring_observe(&header->head).dropped >= shmring_count(&header->tail);
 }
 
 bool shmring_finish_one(struct shmring_queue *queue)

@@ -1,12 +1,13 @@
 #include "queue/wait.h"
 
 #include <errno.h>
-#include <math.h>
 
 #include "memory/reclaim.h"
+#include "os/doorbell.h"
 #include "queue/depth.h"
 #include "queue/end.h"
 #include "queue/pace.h"
+#include "queue/readiness.h"
 #include "queue/tasks.h"
 
 /* Sleepers wake by themselves, which covers a killed waker, a killed sleeper that had been woken, and a signal
@@ -14,7 +15,6 @@
 #define SLEEP_PER_SLEEPER (100 * SHMRING_MILLISECOND)
 #define LONGEST_SLEEP SHMRING_SECOND
 #define LOOKS_PER_CLOCK_READING 8
-#define LONGEST_TIMEOUT 1e9 /* seconds; a longer one counts as none */
 
 static struct shmring_end *own_end(struct shmring_queue *queue, const struct shmring_waiter *waiter)
 {
@@ -29,6 +29,8 @@ static struct shmring_end *other_end(struct shmring_queue *queue, const struct s
 /* Counts the messages, or the free slots. A closed queue has plenty, so that every call goes on to its error. */
 static uint64_t available(struct shmring_queue *queue, const struct shmring_waiter *waiter)
 {
+    if (waiter->slots && queue->settings.max_bytes)
+        return shmring_check_room(queue, 1) != -EAGAIN;
     uint64_t depth = shmring_depth(queue), maxsize = queue->settings.maxsize;
     if (shmring_is_closed(&queue->header->tail) || (waiter->slots && !maxsize))
         return UINT64_MAX;
@@ -82,17 +84,41 @@ static uint64_t sleep_for_other_end(struct shmring_queue *queue, const struct sh
     return seen;
 }
 
-static bool wait_for_other_end(struct shmring_queue *queue, const struct shmring_waiter *waiter, int64_t deadline)
+int64_t shmring_poll_length(bool *has_slept)
+{
+    int64_t length = *has_slept ? LONGEST_SLEEP : SLEEP_PER_SLEEPER;
+    *has_slept = true;
+    return length;
+}
+
+/* A pipe's calls sleep on its socket, where the other end's death wakes them too. */
+static uint64_t sleep_on_doorbell(struct shmring_queue *queue, struct shmring_waiter *waiter, int64_t longest)
+{
+    int64_t length = shmring_shorter(longest, shmring_poll_length(&waiter->has_slept));
+    int64_t deadline = shmring_now() + shmring_shorter(length, SLEEP_PER_SLEEPER);
+    int status = (waiter->slots ? shmring_listen_for_room : shmring_listen)(queue, deadline);
+    struct pollfd watch = {RELAXED(queue->doorbell), waiter->slots ? POLLOUT : POLLIN, 0};
+    if (!progress(queue, waiter))
+        shmring_poll(&watch, 1, status ? 0 : length);
+    shmring_note_events(queue, watch.revents);
+    return watch.revents & POLLNVAL ? sleep_for_other_end(queue, waiter, longest) : progress(queue, waiter);
+}
+
+bool shmring_shares_cpu(struct shmring_end *ours, struct shmring_end *other, int cpu)
+{
+    if (RELAXED(ours->cpu) != cpu)
+        SET_RELAXED(ours->cpu, cpu);
+    return RELAXED(other->cpu) == cpu;
+}
+
+static bool wait_for_other_end(struct shmring_queue *queue, struct shmring_waiter *waiter, int64_t deadline)
 {
     struct shmring_end *ours = own_end(queue, waiter);
     struct shmring_pace *pace = waiter->slots ? &queue->put_pace : &queue->get_pace;
     int64_t start = shmring_now(), now = start, spun = 0;
-    int cpu = shmring_current_cpu();
-    if (RELAXED(ours->cpu) != cpu)
-        SET_RELAXED(ours->cpu, cpu);
     uint64_t seen;
-    if (RELAXED(other_end(queue, waiter)->cpu) == cpu) {
-        shmring_yield(); /* the other end cannot run while we spin */
+    if (shmring_shares_cpu(ours, other_end(queue, waiter), shmring_current_cpu())) {
+        shmring_yield();
         seen = progress(queue, waiter);
         now = shmring_now();
     } else {
@@ -102,7 +128,8 @@ static bool wait_for_other_end(struct shmring_queue *queue, const struct shmring
         spun = now - start;
     }
     if (!seen && now < deadline)
-        seen = sleep_for_other_end(queue, waiter, deadline - now);
+        seen = queue->role == SHMRING_BOTH_ENDS ? sleep_for_other_end(queue, waiter, deadline - now)
+                                                : sleep_on_doorbell(queue, waiter, deadline - now);
     shmring_pace_end(pace, spun, seen, queue->settings.maxsize);
     return seen;
 }
@@ -119,8 +146,8 @@ static bool wait_for_room(struct shmring_queue *queue, struct shmring_waiter *wa
 static void start_clock(struct shmring_waiter *waiter)
 {
     waiter->has_waited = true;
-    waiter->is_locked_out = waiter->is_counted = false;
-    waiter->deadline = waiter->timeout < LONGEST_TIMEOUT ? shmring_now() + (int64_t)(waiter->timeout * 1e9) : INT64_MAX;
+    waiter->is_locked_out = waiter->is_counted = waiter->has_slept = false;
+    waiter->deadline = shmring_deadline_after(waiter->timeout);
     waiter->lock_deadline = 0;
     waiter->turn = (struct shmring_turn){0};
 }
@@ -143,8 +170,12 @@ bool shmring_may_wait(struct shmring_queue *queue, struct shmring_waiter *waiter
 
 bool shmring_wait(struct shmring_queue *queue, struct shmring_waiter *waiter)
 {
-    if (waiter->is_locked_out)
-        return shmring_wait_for_lock(queue, own_end(queue, waiter), waiter->lock_deadline);
+    if (waiter->is_locked_out) {
+        /* Relaxed, as a hint. A put that drops messages needs the head too. */
+        bool needs_head = queue->settings.most_kept && !RELAXED(queue->header->tail.lock);
+        return shmring_wait_for_lock(queue, needs_head ? &queue->header->head : own_end(queue, waiter),
+                                     waiter->lock_deadline);
+    }
     if (shmring_trim_is_due(queue->segment) && !available(queue, waiter)) {
         shmring_trim(queue->segment);
         return progress(queue, waiter);
@@ -157,15 +188,6 @@ void shmring_stop_waiting(struct shmring_queue *queue, struct shmring_waiter *wa
     shmring_turn_end(queue, &waiter->turn);
     if (has_failed && waiter->timeout > 0 && available(queue, waiter))
         shmring_event_wake_one(&other_end(queue, waiter)->moved);
-}
-
-bool shmring_watch(struct shmring_queue *queue, uint64_t slots)
-{
-    struct shmring_waiter waiter;
-    shmring_waiter_init(&waiter, INFINITY, slots);
-    start_clock(&waiter);
-    waiter.is_watching = true;
-    return shmring_wait(queue, &waiter) && shmring_wait_for_lock(queue, own_end(queue, &waiter), INT64_MAX);
 }
 
 void shmring_wait_until_finished(struct shmring_queue *queue)

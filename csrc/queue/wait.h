@@ -17,7 +17,7 @@ struct shmring_waiter {
     bool is_watching;  /* it will not use what it waits for at once, so others should be woken too */
     bool has_waited;   /* the fields below are unset until then */
 
-    bool is_locked_out, is_counted;
+    bool is_locked_out, is_counted, has_slept;
     int64_t deadline, lock_deadline;
     struct shmring_turn turn;
 };
@@ -37,8 +37,12 @@ bool shmring_wait(struct shmring_queue *queue, struct shmring_waiter *waiter);
 /* Ends a call that has waited. One that has failed passes its wake-up on. */
 void shmring_stop_waiting(struct shmring_queue *queue, struct shmring_waiter *waiter, bool has_failed);
 
-/* Waits once, for a call that another thread will make. Returns whether that is worth making. */
-bool shmring_watch(struct shmring_queue *queue, uint64_t slots);
+/* Notes that `ours` waits on this processor. Returns whether the other end last did, and so cannot run while we spin.
+ */
+bool shmring_shares_cpu(struct shmring_end *ours, struct shmring_end *other, int cpu);
+/* How long to sleep on a doorbell, which a killed process may have failed to ring. */
+int64_t shmring_poll_length(bool *has_slept);
+
 /* Waits once for every message to be done. */
 void shmring_wait_until_finished(struct shmring_queue *queue);
 

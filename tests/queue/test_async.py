@@ -1,10 +1,15 @@
 import asyncio
+import math
+import operator
+import os
 import random
+import signal
 import threading
+import time
 
 import numpy as np
 import pytest
-from support import PATIENCE, running, wait_until
+from support import PATIENCE, descriptors, run_script, running, wait_until
 
 import shmring
 
@@ -81,23 +86,137 @@ def test_a_busy_queue_does_not_starve_other_tasks(queue):
     assert run(main())
 
 
-def test_close_ends_a_wait_and_the_watching_thread_goes_away():
+@pytest.mark.parametrize(
+    "call", [lambda queue: queue.aget(), lambda queue: queue.aget_many(3, linger=PATIENCE)]
+)
+def test_close_ends_a_wait(call):
     queue = shmring.Queue()
 
     async def main():
-        asyncio.get_running_loop().call_later(0.01, queue.close)
-        await queue.aget()
+        threading.Timer(0.01, queue.close).start()
+        await call(queue)
 
     pytest.raises(ValueError, run, main())
-    wait_until(lambda: all(thread.name != "queue watcher" for thread in threading.enumerate()))
 
 
-def test_timeouts_do_not_pile_up_threads(queue):
-    async def main():
-        for _ in range(100):
+@pytest.mark.parametrize("is_named", [False, True])
+def test_waiting_needs_no_thread_and_leaves_no_descriptor(is_named, name):
+    queue = shmring.Queue(1, name=name if is_named else None)
+
+    async def time_out(call):
+        for _ in range(50):
             with pytest.raises(asyncio.TimeoutError):
-                await asyncio.wait_for(queue.aget(), 0.001)
-        return threading.active_count()
+                await asyncio.wait_for(call(), 0.001)
+        return threading.active_count(), descriptors()
 
-    before = threading.active_count()
-    assert run(main()) <= before + 1
+    async def main():
+        before = await time_out(queue.aget)
+        queue.put(1)
+        assert all(map(operator.le, await time_out(lambda: queue.aput(2)), before))
+        return before[0]
+
+    threads = threading.active_count()
+    with queue:
+        assert run(main()) <= threads
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_room_and_messages_wake_a_task_without_its_timer(is_named, name, monkeypatch):
+    monkeypatch.setattr("shmring.channels.event_loop._LONGEST_SLEEP", 10 * PATIENCE)
+    queue = shmring.Queue(2, name=name if is_named else None)
+
+    async def produce():
+        for number in range(2000):
+            await queue.aput(number)
+        queue.shutdown()
+
+    async def consume():
+        return [number async for number in queue]
+
+    with running(lambda: run(produce())), queue:
+        assert run(consume()) == list(range(2000))
+
+
+def test_a_task_waits_beside_the_programs_own_reader(queue):
+    async def main():
+        loop, seen = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(queue, seen.set)
+        loop.call_later(0.01, queue.put, 1)
+        assert await queue.aget() == 1
+        seen.clear()
+        queue.put(2)
+        return await seen.wait()
+
+    assert run(main())
+
+
+def test_aget_works_under_gevent():
+    pytest.importorskip("gevent")
+    assert (
+        run_script("""
+        from gevent import monkey
+        monkey.patch_all()
+        import asyncio, gevent, shmring
+        queue = shmring.Queue()
+        gevent.spawn_later(0.05, queue.put, "hello")
+        print(asyncio.run(asyncio.wait_for(queue.aget(), 20)))
+    """)
+        == "hello"
+    )
+
+
+BATCH_CALLS = [
+    lambda queue, count, linger: queue.get_many(count, linger=linger),
+    lambda queue, count, linger: run(queue.aget_many(count, linger=linger)),
+]
+
+
+@pytest.mark.parametrize("get_many", BATCH_CALLS)
+def test_lingering_ends_with_a_full_batch_the_time_or_a_shutdown(get_many):
+    queue, resume = shmring.Queue(2), shmring.Queue()
+
+    def produce():
+        for number in range(7):
+            queue.put(range(number))
+            time.sleep(0.005)
+        resume.get(timeout=PATIENCE)
+        queue.put("last")
+        time.sleep(0.02)
+        queue.shutdown()
+
+    with running(produce):
+        assert get_many(queue, 5, math.inf) == list(map(range, range(5)))
+        wait_until(queue.full)
+        assert get_many(queue, 5, 0.05) == [range(5), range(6)]
+        resume.put(None)
+        assert get_many(queue, 5, math.inf) == ["last"]
+    pytest.raises(shmring.ShutDown, get_many, queue, 5, 1)
+    for count, linger in (0, 0), (1, -1), (1, math.nan):
+        pytest.raises(ValueError, get_many, queue, count, linger)
+
+
+def test_a_cancelled_batch_goes_back_in_order(queue):
+    queue.put_many([np.full(5000, 0), [1], range(2, 3)])
+    with pytest.raises(asyncio.TimeoutError):
+        asyncio.run(asyncio.wait_for(queue.aget_many(5, linger=PATIENCE), 0.02))
+    queue.put([3])
+    assert queue.qsize() == 4 and [message[0] for message in run(queue.aget_many(5))] == [0, 1, 2, 3]
+
+
+def test_an_interrupted_batch_goes_back_in_order(queue):
+    queue.put_many(range(3))
+    with running(lambda: pytest.raises(KeyboardInterrupt, queue.get_many, 5, linger=PATIENCE)) as consumer:
+        wait_until(queue.empty)
+        os.kill(consumer.pid, signal.SIGINT)
+    assert queue.get_many(5) == [0, 1, 2]
+
+
+def test_tasks_share_out_batches_in_order(queue):
+    async def main():
+        batches = asyncio.gather(*(queue.aget_many(3, linger=PATIENCE) for _ in range(3)))
+        for number in range(9):
+            await asyncio.sleep(0.001)
+            queue.put(number)
+        return await batches
+
+    assert run(main()) == [[0, 1, 2], [3, 4, 5], [6, 7, 8]]

@@ -37,7 +37,7 @@ def test_chaos_tears_repeats_and_leaks_nothing(named, name):
 
 def hold_lock(queue, offset, ready):
     queue.stats()  # joins, taking the newest id
-    header = memoryview(mmap.mmap(queue._descriptor, 8192)).cast("I")
+    header = memoryview(mmap.mmap(queue._hold()[1][0], 8192)).cast("I")
     header[offset // 4] = header[NEXT_ID // 4] - 1
     ready.put(None)
     os.kill(os.getpid(), signal.SIGSTOP)
@@ -154,7 +154,7 @@ def test_the_extension_has_no_kill_points():
 def test_memory_comes_back_from_a_producer_killed_while_committing_it(queue):
     def committed_after_small_traffic():  # not by stats(), which sweeps
         queue.put(1)
-        return queue.get() and os.fstat(queue._descriptor).st_blocks * 512
+        return queue.get() and os.fstat(queue._hold()[1][0]).st_blocks * 512
 
     with running(queue.put, np.broadcast_to(np.uint8(1), 1024 * MIB), exitcode=-signal.SIGKILL) as producer:
         wait_until(lambda: committed_after_small_traffic() > 64 * MIB)

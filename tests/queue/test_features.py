@@ -175,6 +175,7 @@ def test_stats_count_for_all_processes():
         "leased_bytes": held.nbytes,
         "pickled": 1,
         "oversize": 0,
+        "dropped": 0,
         "put_waits": 1,
         "get_waits": 1,
         "handed_over_bytes": 0,

@@ -276,7 +276,7 @@ def test_a_child_never_maps_a_file_that_took_the_queues_descriptor(tmp_path):
         queue = shmring.Queue()
         queue.put(np.ones(9000))
         array = queue.get()
-        os.dup2(os.open({str(tmp_path / "other")!r}, os.O_RDWR), queue._descriptor)
+        os.dup2(os.open({str(tmp_path / "other")!r}, os.O_RDWR), queue._hold()[1][0])
         os.dup2(1, 2)
         if not os.fork():
             os._exit(0)

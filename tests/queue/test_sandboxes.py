@@ -27,7 +27,7 @@ BURSTS = """
             assert back.stats()["committed_bytes"] >= count * size
             ends = [(array.min(), array.max()) for array in back.get_many(count)]
             assert ends == [(number % 251,) * 2 for number in range(count)]
-        print(back.stats()["committed_bytes"] >> 20, os.fstat(back._descriptor).st_blocks >> 11)
+        print(back.stats()["committed_bytes"] >> 20, os.fstat(back._hold()[1][0]).st_blocks >> 11)
 """
 MAKE_A_QUEUE = """
     import shmring

@@ -4,6 +4,7 @@ messages into records and back."""
 import sys
 
 from ._core import Endpoint as _Endpoint
+from ._core import wait
 from .codec.tensors import AsTensor, carrier_of
 from .codec.tensors import rebuild as rebuild_tensor
 from .errors import RowSizeWarning, ShutDown, is_shortage
@@ -32,4 +33,5 @@ __all__ = [
     "is_shortage",
     "rebuild_tensor",
     "skip",
+    "wait",
 ]

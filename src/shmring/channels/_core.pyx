@@ -17,6 +17,7 @@ from cpython.function cimport PyFunction_Check
 from cpython.iterator cimport PyIter_Check
 from cpython.list cimport PyList_GET_ITEM, PyList_New, PyList_SET_ITEM
 from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.pycapsule cimport (
     PyCapsule_GetContext,
@@ -31,7 +32,7 @@ from cpython.tuple cimport PyTuple_New
 from cpython.type cimport PyType_IsSubtype
 from cpython.unicode cimport PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_KIND
 from cpython.weakref cimport PyWeakref_NewRef
-from libc.errno cimport EAGAIN, EBUSY, ENOMEM, ESHUTDOWN
+from libc.errno cimport EAGAIN, EBUSY, ENOMEM, EPIPE, ESHUTDOWN
 from libc.math cimport INFINITY, isnan
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport calloc, free
@@ -46,6 +47,7 @@ import datetime
 import os
 import pickle
 import sys
+from functools import partial
 from importlib import import_module
 from operator import attrgetter, index
 from queue import Empty, Full
@@ -72,14 +74,18 @@ include "codec/reducing.pxi"
 include "codec/pickler.pxi"
 include "codec/writer.pxi"
 include "codec/encode.pxi"
+include "codec/witness.pxi"
 include "codec/seal.pxi"
 include "codec/drafts.pxi"
 include "codec/allocator.pxi"
 include "codec/decode.pxi"
 
-# The queue.
+# Queues and pipes.
 from .binding.c_queue cimport *
 
 include "binding/handle.pxi"
 include "binding/channel.pxi"
+include "binding/batches.pxi"
 include "binding/endpoint.pxi"
+include "binding/select.pxi"
+include "binding/connection.pxi"

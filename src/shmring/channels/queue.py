@@ -3,15 +3,15 @@
 import math
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from operator import index
 from queue import Empty, Full
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast
 
-from . import _core
-from .errors import MEGABYTE
+from . import _core, sharing
+from .errors import MEGABYTE, ShutDown
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -28,6 +28,14 @@ def _row_bytes(max_rowsize: float | None) -> int:
     if not max_rowsize > 0:
         raise ValueError(f"max_rowsize must be a positive number of MB or None, not {max_rowsize!r}")
     return math.ceil(min(max_rowsize * MEGABYTE, _NO_LIMIT))
+
+
+def _drops_oldest(overflow: str, maxsize: int) -> bool:
+    if overflow not in ("block", "drop_oldest"):
+        raise ValueError(f"overflow must be 'block' or 'drop_oldest', not {overflow!r}")
+    if overflow == "drop_oldest" and not maxsize:
+        raise ValueError("overflow='drop_oldest' needs a maxsize, which says how many messages to keep")
+    return overflow == "drop_oldest"
 
 
 @contextmanager
@@ -69,9 +77,10 @@ else:
 class Queue(_Endpoint[T]):
     """A `multiprocessing.Queue` in shared memory.
 
-    `maxsize` bounds the number of messages; 0 or less means no bound. With `copy_out`, received arrays are
-    private copies instead of shared memory. A message over `max_rowsize` MB takes a slower route whose memory
-    is not kept, with a RowSizeWarning. A queue with a `name` lives until `unlink()`; see `attach`.
+    `maxsize` bounds the number of messages; 0 or less means no bound. With `overflow="drop_oldest"`, a put
+    to a full queue drops the oldest message instead of waiting. With `copy_out`, received arrays are private
+    copies instead of shared memory. A message over `max_rowsize` MB takes a slower route whose memory is not
+    kept, with a RowSizeWarning. A queue with a `name` lives until `unlink()`; see `attach`.
     `ctx` is accepted as by multiprocessing's class, and has no effect: a queue works under any start method.
     """
 
@@ -85,10 +94,13 @@ class Queue(_Endpoint[T]):
         max_rowsize: float | None = None,
         *,
         name: str | None = None,
+        overflow: Literal["block", "drop_oldest"] = "block",
         ctx: "BaseContext | None" = None,
     ) -> None:
-        settings = 0 if maxsize <= 0 else min(index(maxsize), _NO_LIMIT), copy_out, _row_bytes(max_rowsize)
+        bound = 0 if maxsize <= 0 else min(index(maxsize), _NO_LIMIT)
+        settings = bound, _drops_oldest(overflow, bound), copy_out, _row_bytes(max_rowsize)
         if name is None:
+            sharing.allow_in_messages(type(self))
             self._create(*settings, None)
         else:
             with _file_name(name) as file_name:
@@ -109,6 +121,10 @@ class Queue(_Endpoint[T]):
     def closed(self) -> bool:
         """Whether `close()` has been called on this object."""
         return self._closed
+
+    @_Attribute
+    def _reader(self) -> "_Reader[T]":
+        return _Reader(self)
 
     def __repr__(self) -> str:
         name = "" if self._name is None else f" name={self._name!r}"
@@ -152,12 +168,26 @@ class Queue(_Endpoint[T]):
                 pass
         return await self._retry(self._poll, putting=False)
 
-    async def _retry(self, attempt: Callable[[], R], putting: bool) -> R:
-        from .watcher import retry  # asyncio is slow to import
+    async def aget_many(self, max_items: int, linger: float = 0) -> list[T]:
+        """`get_many` for asyncio. If it is cancelled, what it had gathered is back in the queue."""
+        with closing(_core.Batch(self, max_items, linger)) as batch:
+            return await self._retry(batch.attempt, putting=False, time_left=batch.time_left)
 
-        result = await retry(
-            attempt, Full if putting else Empty, partial(self._watch, putting), (self, putting)
-        )
+    def __aiter__(self: Q) -> Q:
+        return self
+
+    async def __anext__(self) -> T:
+        try:
+            return await self.aget()
+        except ShutDown:
+            raise StopAsyncIteration from None
+
+    async def _retry(
+        self, attempt: Callable[[], R], putting: bool, time_left: Callable[[], float] = lambda: math.inf
+    ) -> R:
+        from .event_loop import retry  # asyncio is slow to import
+
+        result = await retry(self, attempt, putting, time_left)
         self._turn_ends = monotonic() + _LONGEST_TURN
         return result
 
@@ -175,21 +205,34 @@ class Queue(_Endpoint[T]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __getstate__(self) -> tuple[Any, dict[str, Any]]:
-        from multiprocessing import context, reduction  # slow to import
+    def __getstate__(self) -> tuple[list[Any], dict[str, Any]]:
+        by_name = self._name is not None and not sharing.is_spawning()
+        return [] if by_name else sharing.export(self), vars(self)
 
-        if self._name is not None and context.get_spawning_popen() is None:
-            return None, vars(self)
-        context.assert_spawning(self)
-        return reduction.DupFd(self._descriptor), vars(self)
-
-    def __setstate__(self, state: tuple[Any, dict[str, Any]]) -> None:
-        descriptor, attributes = state
+    def __setstate__(self, state: tuple[list[sharing.Received], dict[str, Any]]) -> None:
+        descriptors, attributes = state
         vars(self).update(attributes)
-        if descriptor is None:
-            self._attach(attributes["_name"])
+        if descriptors:
+            sharing.allow_in_messages(type(self))
+            self._open(*[descriptor.take() for descriptor in descriptors])
         else:
-            self._open(descriptor.detach())
+            self._attach(attributes["_name"])
+
+
+class _Reader(Generic[T]):
+    """Programs wait on `queue._reader`, since multiprocessing's queue has no `fileno`."""
+
+    def __init__(self, queue: Queue[T]) -> None:
+        self._queue, self.fileno, self.recv, self.close = queue, queue.fileno, queue.get, queue.close
+
+    def poll(self, timeout: float | None = 0.0) -> bool:
+        return bool(_core.wait([self._queue], timeout))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Reader) and other._queue is self._queue
+
+    def __hash__(self) -> int:
+        return id(self._queue)
 
 
 class JoinableQueue(Queue[T]):

@@ -4,6 +4,7 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 cdef extern from "os/clock.h" nogil:
     int64_t shmring_now()
+    int64_t shmring_deadline_after(double seconds)
 
 cdef extern from "os/failure.h" nogil:
     struct shmring_failure:
@@ -13,7 +14,6 @@ cdef extern from "os/failure.h" nogil:
 
 cdef extern from "os/file.h" nogil:
     int shmring_file_open(const char *name)
-    int shmring_file_unlink(const char *name, uint64_t inode)
 
 cdef extern from "os/guarded_copy.h" nogil:
     int shmring_guarded_gather(char *to, const char **runs, size_t count, size_t size)
@@ -50,7 +50,6 @@ cdef extern from "memory/segment.h" nogil:
     struct shmring_segment:
         int fd
         uint32_t id
-        uint64_t inode
     int shmring_join(shmring_segment *segment)
 
 cdef extern from "memory/block.h" nogil:
@@ -82,8 +81,12 @@ cdef extern from "memory/lease.h" nogil:
     bint shmring_lease_is_exclusive(shmring_segment *segment, const shmring_lease *lease)
     void shmring_lease_detach(shmring_segment *segment, shmring_lease *lease)
 
+cdef extern from "memory/witness.h" nogil:
+    int shmring_witness_open(shmring_segment **witness, const shmring_segment *segment)
+    int64_t shmring_witness_peek(shmring_segment *witness, uint64_t id, void *data, size_t size)
+
 cdef extern from "memory/lifetime.h" nogil:
-    void shmring_segment_detach(shmring_segment *segment)
+    void shmring_segment_close(shmring_segment *segment)
     void shmring_before_fork()
     void shmring_after_fork_in_parent()
     void shmring_after_fork_in_child()

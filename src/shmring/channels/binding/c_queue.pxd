@@ -6,15 +6,20 @@ from .c_memory cimport shmring_buffer, shmring_segment
 
 cdef extern from "queue/queue.h" nogil:
     struct shmring_settings:
-        uint64_t maxsize, max_row_bytes, copy_out
+        uint64_t maxsize, max_bytes, most_kept, max_row_bytes, copy_out
     struct shmring_queue:
         shmring_settings settings
         shmring_segment *segment
+        int doorbell
+        bint is_named
+        uint64_t abandoned
     struct shmring_stats:
         uint64_t depth, queued_bytes, leased_bytes, committed_bytes, pickled, oversize, put_waits, get_waits
-        uint64_t handed_over_bytes, copied_bytes
+        uint64_t handed_over_bytes, copied_bytes, dropped
     int shmring_create(shmring_queue **queue, shmring_settings settings, const char *name)
-    int shmring_open(shmring_queue **queue, int fd)
+    int shmring_open(shmring_queue **queue, int fd, int doorbell)
+    int shmring_unlink(shmring_queue *queue, const char *name)
+    void shmring_detach(shmring_queue *queue)
     void shmring_close(shmring_queue *queue)
     shmring_stats shmring_read_stats(shmring_queue *queue)
     void shmring_count_routes(shmring_queue *queue, uint64_t pickled, uint64_t oversize,
@@ -47,5 +52,34 @@ cdef extern from "queue/wait.h" nogil:
     bint shmring_may_wait(shmring_queue *queue, shmring_waiter *waiter, int status)
     bint shmring_wait(shmring_queue *queue, shmring_waiter *waiter)
     void shmring_stop_waiting(shmring_queue *queue, shmring_waiter *waiter, bint has_failed)
-    bint shmring_watch(shmring_queue *queue, uint64_t slots)
     void shmring_wait_until_finished(shmring_queue *queue)
+
+cdef extern from "queue/readiness.h" nogil:
+    bint shmring_is_readable(shmring_queue *queue)
+    bint shmring_is_exact(shmring_queue *queue)
+    int shmring_listen(shmring_queue *queue, int64_t deadline)
+    int shmring_listen_exactly(shmring_queue *queue, int64_t deadline)
+    int shmring_listen_for_room(shmring_queue *queue, int64_t deadline)
+    int shmring_refresh_doorbell(shmring_queue *queue, int64_t deadline)
+
+cdef extern from "queue/select.h" nogil:
+    struct pollfd:
+        int fd
+        short revents
+    struct shmring_selection:
+        size_t count
+        shmring_queue **queues
+        pollfd *watches
+        bint has_slept
+    int shmring_select_now(shmring_selection *selection)
+    int shmring_select(shmring_selection *selection, int64_t deadline)
+
+cdef extern from "queue/pipe.h" nogil:
+    struct shmring_connection:
+        shmring_queue inbox, outbox
+        unsigned side
+    int shmring_pipe_create(shmring_connection **ends)
+    int shmring_connection_open(shmring_connection **connection, int fd, int socket, unsigned side)
+    void shmring_connection_detach(shmring_connection *connection)
+    void shmring_connection_close(shmring_connection *connection)
+    void shmring_check_peer(shmring_connection *connection)

@@ -6,6 +6,7 @@ cdef double NO_WAIT_AT_ALL = -1  # as a timeout: do not wait even for a lock
 cdef enum Source:
     ONE_OBJECT
     MANY_OBJECTS
+    RAW_BYTES
     A_BUILDER
     A_LABEL_AND_A_BUILDER
 
@@ -20,32 +21,36 @@ cdef class Channel:
     cdef object postponed_error  # met by get_many behind messages that it had to return first
     cdef uint32_t postponed_by
 
+    def __dealloc__(self):
+        if self.handle is not None:
+            self.handle.close()
+
     cdef inline Handle enter(self):
         """Begins a call, which the handle's `leave()` must end."""
         handle = self.handle
         if handle is None or handle.closed:
-            raise ValueError(f"Queue {self!r} is closed")
+            raise self._closed_error()
         handle.enter()
         return handle
 
     cdef inline Handle counters(self):
         """For what stays readable after `close()`."""
         if self.handle is None:
-            raise ValueError(f"Queue {self!r} was never opened")
+            raise ValueError(f"{self!r} was never opened")
         return self.handle
 
     cdef int wait_for_room(self, Handle handle, shmring_waiter *waiter, uint64_t count) except -1:
-        cdef int status = shmring_check_room(handle.queue, count)
+        cdef int status = shmring_check_room(handle.outbox, count)
         waiter.is_watching = True  # encoding may take long
         while status:
             handle.wait(waiter, status, self)
-            status = shmring_check_room(handle.queue, count)
+            status = shmring_check_room(handle.outbox, count)
         waiter.is_watching = False
         handle.stop_waiting(waiter, False)
         return 0
 
-    cdef inline int send(self, what, Source source, double timeout) except -1:
-        cdef uint64_t count = 1 if source in (ONE_OBJECT, A_BUILDER) else len(<tuple>what)
+    cdef inline int transmit(self, what, Source source, double timeout) except -1:
+        cdef uint64_t count = 1 if source in (ONE_OBJECT, RAW_BYTES, A_BUILDER) else len(<tuple>what)
         cdef shmring_waiter waiter
         cdef int status = -1
         start_waiter(&waiter, timeout, count)
@@ -55,10 +60,12 @@ cdef class Channel:
         try:
             handle.trim()
             # Copying while the queue is still full keeps the consumer fed, but is wasted if we give up.
-            if timeout != INFINITY and shmring_check_room(handle.queue, count):
+            if timeout != INFINITY and shmring_check_room(handle.outbox, count):
                 self.wait_for_room(handle, &waiter, count)
             if source == ONE_OBJECT:
                 encoder.add(handle, what)
+            elif source == RAW_BYTES:
+                encoder.add_raw(handle, what)
             elif source == MANY_OBJECTS:
                 for message in <tuple>what:
                     encoder.add(handle, message)
@@ -72,13 +79,15 @@ cdef class Channel:
                 encoder.adopt_drafts(handle)
                 encoder.seal(handle)
             while count:
-                status = shmring_put(handle.queue, &encoder.records, count)
+                if handle.connection:
+                    shmring_check_peer(handle.connection)
+                status = shmring_put(handle.outbox, &encoder.records, count)
                 if not status:
                     break
                 handle.wait(&waiter, status, self)
                 encoder.check_sender(handle)
             if encoder.pickled | encoder.oversize | encoder.handed_over_bytes | encoder.copied_bytes:
-                shmring_count_routes(handle.queue, encoder.pickled, encoder.oversize,
+                shmring_count_routes(handle.outbox, encoder.pickled, encoder.oversize,
                                      encoder.handed_over_bytes, encoder.copied_bytes)
         finally:
             if status:
@@ -110,6 +119,8 @@ cdef class Channel:
     cdef inline void end_get(self, Handle handle, Decoder decoder) noexcept:
         if decoder.offset < decoder.records.size:
             handle.put_back(decoder)
+        if shmring_is_exact(handle.inbox):
+            handle.refresh_doorbell(decoder.has_decoded)
         return_decoder(decoder)
         handle.leave()
 
@@ -121,3 +132,40 @@ cdef class Channel:
             return decoder.decode_next()
         finally:
             self.end_get(handle, decoder)
+
+    cdef inline bint has_private_input(self) noexcept:
+        """Whether the next get has a result that only this object knows of."""
+        return self.handle.holds_records() or (
+            self.postponed_error is not None and self.postponed_by == self.handle.memory.id)
+
+    def fileno(self):
+        """A descriptor that is readable exactly while receiving would not block. Only poll it."""
+        cdef int status = -EBUSY
+        cdef Handle handle = self.enter()
+        try:
+            while status == -EBUSY:
+                with nogil:
+                    status = shmring_listen_exactly(handle.inbox, shmring_now() + SHMRING_LOCK_GRACE)
+                PyErr_CheckSignals()
+            check(status)
+            return handle.inbox.doorbell
+        finally:
+            handle.leave()
+
+    cdef Handle new_handle(self):
+        if self.handle is not None:
+            raise RuntimeError(f"{self!r} is already open")
+        return Handle.__new__(Handle)
+
+    def _hold(self):
+        """Returns an object that keeps the descriptors open, even after `close()`, and a list of them."""
+        handle = self.enter()
+        try:
+            own_doorbell = [] if handle.inbox.is_named else [handle.inbox.doorbell]
+            return Hold(handle), [handle.memory.fd, *own_doorbell]
+        finally:
+            handle.leave()
+
+    @property
+    def _closed(self):
+        return self.handle is None or self.handle.closed

@@ -1,36 +1,41 @@
 # The queue's calls. The docstrings of the public ones are repeated in the stub, for editors.
-# Needs: binding/errors, binding/segment, codec/seal, codec/drafts, codec/allocator, codec/decode,
-#     binding/handle
+# Needs: binding/errors, binding/segment, codec/drafts, codec/allocator, codec/decode, binding/handle,
+#     binding/channel, binding/batches
 
 
 cdef class Endpoint(Channel):
+    cdef list on_close  # callbacks of those who wait in an event loop
+
+    def __cinit__(self):
+        self.on_close = []
+
     def put(self, obj, block=True, timeout=None):
         """Add a snapshot of `obj`, which is in the queue when this returns and outlives its sender.
 
         If the queue is full, wait for room: up to `timeout` seconds, for ever if that is None, and not at
         all unless `block`. Raises Full if none comes, ShutDown after `shutdown()`, and pickle's own error
         for what cannot be sent. Nothing was sent if it raises."""
-        self.send(obj, ONE_OBJECT, timeout_of(block, timeout))
+        self.transmit(obj, ONE_OBJECT, timeout_of(block, timeout))
 
     def put_nowait(self, obj):
         """The same as `put(obj, False)`."""
-        self.send(obj, ONE_OBJECT, 0)
+        self.transmit(obj, ONE_OBJECT, 0)
 
     def put_many(self, items, block=True, timeout=None):
         """Add all the items, next to each other, or none of them. It waits and raises as `put` does."""
         # Another thread could find a tuple that is still being filled from an iterator.
         messages = tuple(items if type(items) in (tuple, list) else list(items))
-        cdef uint64_t maxsize = self.counters().queue.settings.maxsize
+        cdef uint64_t maxsize = self.counters().inbox.settings.maxsize
         if 0 < maxsize < <uint64_t>len(messages):
             raise ValueError(f"a batch of {len(messages)} can never fit in a queue of maxsize {maxsize}")
-        self.send(messages, MANY_OBJECTS, timeout_of(block, timeout))
+        self.transmit(messages, MANY_OBJECTS, timeout_of(block, timeout))
 
     def emplace(self, build, block=True, timeout=None):
         """Add the message that `build(empty)` returns. It waits and raises as `put` does.
 
         The large arrays that numpy makes meanwhile lie in shared memory, and so do those from
         `empty(shape, dtype, order)`. They are sent without a copy, unless something still refers to them."""
-        self.send(build, A_BUILDER, timeout_of(block, timeout))
+        self.transmit(build, A_BUILDER, timeout_of(block, timeout))
 
     def get(self, block=True, timeout=None):
         """Remove and return the oldest message. Its arrays are writable, and yours to keep.
@@ -44,44 +49,22 @@ cdef class Endpoint(Channel):
         """The same as `get(False)`."""
         return self.receive(0)
 
-    def get_many(self, max_items, block=True, timeout=None):
+    def get_many(self, max_items, block=True, timeout=None, linger=0):
         """Wait for one message as `get` does, and return a list of all that are there, up to `max_items`.
 
-        A message that cannot be unpickled ends the list, and the next call raises its error."""
-        if index(max_items) < 1:
-            raise ValueError(f"max_items must be at least 1, not {max_items}")
-        cdef uint64_t most = min(index(max_items), INT64_MAX)
-        cdef double seconds = timeout_of(block, timeout)
-        cdef int64_t taken
-        cdef Py_ssize_t count = 0
-        cdef list messages = []
+        With `linger`, wait up to that many seconds after the first message for a full list. A message that
+        cannot be unpickled ends the list, and the next call raises its error."""
+        cdef uint64_t left = batch_size(max_items)
+        cdef double seconds = timeout_of(block, timeout), lingering = linger_time(linger)
         decoder = borrow_decoder(self.handle)
         handle = self.enter()
         try:
-            taken = self.take(handle, decoder, most, seconds)
-            most = min(most - taken, shmring_depth(handle.queue))
-            while True:
-                while decoder.offset < decoder.records.size:
-                    messages.append(None)  # this may fail, so it comes while the record can be put back
-                    messages[count] = decoder.decode_next()
-                    count += 1
-                decoder.records.size = decoder.offset = 0
-                if not most or decoder.receiver != handle.memory.id:  # unpickling may have forked
-                    break
-                taken = handle.take(decoder, most)
-                if taken < 0:
-                    break
-                most -= taken
-        except Exception as error:
-            if not count:
-                raise
-            if len(messages) > count:
-                messages.pop()
-            if not (isinstance(error, MemoryError) or is_shortage(error)):
-                self.postponed_error, self.postponed_by = error, handle.memory.id
+            left -= self.take(handle, decoder, left, seconds)
+            if lingering:
+                left = gather(self, handle, decoder, left, lingering)
+            return decode_batch(self, handle, decoder, left)
         finally:
             self.end_get(handle, decoder)
-        return messages
 
     def __iter__(self):
         return self
@@ -102,15 +85,15 @@ cdef class Endpoint(Channel):
 
     def full(self):
         """Whether the queue holds `maxsize` messages."""
-        cdef shmring_queue *queue = self.counters().queue
-        return 0 < queue.settings.maxsize <= shmring_depth(queue)
+        return 0 < self.counters().maxsize() <= self.counters().depth()
 
     def stats(self):
         """A dict of counts over all processes: depth, queued_bytes, leased_bytes, committed_bytes, pickled,
-        oversize, handed_over_bytes, copied_bytes, and the calls that found the queue full (put_waits) or
-        empty (get_waits)."""
+        oversize, dropped, handed_over_bytes, copied_bytes, and the calls that found the queue full
+        (put_waits) or empty (get_waits)."""
         handle = self.enter()
-        cdef shmring_stats stats = shmring_read_stats(handle.queue)
+        cdef shmring_stats stats = shmring_read_stats(handle.inbox)
+        stats.depth = handle.depth()
         handle.leave()
         return stats
 
@@ -118,11 +101,11 @@ cdef class Endpoint(Channel):
         cdef shmring_waiter waiter
         start_waiter(&waiter, INFINITY, at_tail)
         handle = self.enter()
-        cdef int status = step(handle.queue)
+        cdef int status = step(handle.inbox)
         try:
             while status:
                 handle.wait(&waiter, status, self)
-                status = step(handle.queue)
+                status = step(handle.inbox)
         finally:
             handle.leave()
         return 0
@@ -139,10 +122,8 @@ cdef class Endpoint(Channel):
         """End this object's use of the queue. Its messages, and the arrays that it returned, live on."""
         if self.handle is not None:
             self.handle.close()
-
-    def __dealloc__(self):
-        if self.handle is not None:
-            self.handle.close()
+        for callback in self.on_close[:]:
+            callback()
 
     def _draft(self, shape, dtype=float, order="C"):
         handle = self.enter()
@@ -161,7 +142,7 @@ cdef class Endpoint(Channel):
 
     def _emplace_labelled(self, label, build):
         """Two messages at once, so that the reader knows whose it was if the second fails to unpickle."""
-        self.send((label, build), A_LABEL_AND_A_BUILDER, INFINITY)
+        self.transmit((label, build), A_LABEL_AND_A_BUILDER, INFINITY)
 
     def _skip(self):
         """Drops the next message unread."""
@@ -176,66 +157,67 @@ cdef class Endpoint(Channel):
 
     def _offer(self, obj):
         """`put_nowait`, without waiting even for a lock."""
-        self.send(obj, ONE_OBJECT, NO_WAIT_AT_ALL)
+        self.transmit(obj, ONE_OBJECT, NO_WAIT_AT_ALL)
 
     def _poll(self):
         """`get_nowait`, without waiting even for a lock."""
         return self.receive(NO_WAIT_AT_ALL)
 
-    def _watch(self, bint putting):
-        """Waits briefly, taking nothing. Returns whether `_offer` or `_poll` is worth repeating."""
-        cdef bint is_ready
-        if self.handle is None or self.handle.closed or (not putting and self.handle.holds_records()):
-            return True
-        cdef Handle handle = self.enter()
-        with nogil:
-            is_ready = shmring_watch(handle.queue, putting)
-        handle.leave()
-        return is_ready
+    def _listen(self, bint putting):
+        """Whether `_offer` or `_poll` is worth repeating: True; False until `_doorbell` is ready for
+        writing or reading; or None if a lock is in the way."""
+        handle = self.enter()
+        try:
+            handle.trim()
+            status = (shmring_listen_for_room if putting else shmring_listen)(handle.inbox, 0)
+            if status == -EBUSY:
+                return None
+            return check(status) > 0 or (
+                not putting and (self.has_private_input() or shmring_is_readable(handle.inbox)))
+        finally:
+            handle.leave()
 
     def _finish_one(self):
-        return shmring_finish_one(self.counters().queue)
+        return shmring_finish_one(self.counters().inbox)
 
     def _wait_until_finished(self):
-        cdef shmring_queue *queue = self.counters().queue
+        cdef shmring_queue *queue = self.counters().inbox
         while not shmring_is_finished(queue):
             with nogil:
                 shmring_wait_until_finished(queue)
             PyErr_CheckSignals()
 
-    cdef Handle new_handle(self):
-        if self.handle is not None:
-            raise RuntimeError(f"Queue {self!r} is already open")
-        return Handle.__new__(Handle)
-
-    def _create(self, uint64_t maxsize, bint copy_out, uint64_t max_row_bytes, bytes name):
+    def _create(self, uint64_t maxsize, bint drops_oldest, bint copy_out, uint64_t max_row_bytes, bytes name):
         cdef const char *file_name = NULL
         if name is not None:
             file_name = name
         handle = self.new_handle()
-        cdef shmring_settings settings = shmring_settings(maxsize, max_row_bytes, copy_out)
-        self.handle = handle.opened(shmring_create(&handle.queue, settings, file_name))
+        cdef shmring_settings settings = shmring_settings(
+            0 if drops_oldest else maxsize, 0, maxsize if drops_oldest else 0, max_row_bytes, copy_out)
+        self.handle = handle.opened(shmring_create(&handle.inbox, settings, file_name))
 
-    def _open(self, int descriptor):
-        """Takes over the descriptor."""
+    def _open(self, int descriptor, int doorbell=-1):
+        """Takes over the descriptors."""
         handle = self.new_handle()
-        self.handle = handle.opened(shmring_open(&handle.queue, descriptor))
+        self.handle = handle.opened(shmring_open(&handle.inbox, descriptor, doorbell))
 
     def _open_named(self, bytes name not None):
         self._open(check(shmring_file_open(name)))
 
     def _unlink(self, bytes name not None):
-        check(shmring_file_unlink(name, self.counters().memory.inode))
+        check(shmring_unlink(self.counters().inbox, name))
+
+    def _closed_error(self):
+        return ValueError(f"Queue {self!r} is closed")
 
     @property
-    def _descriptor(self):
-        self.enter().leave()
-        return self.handle.memory.fd
+    def _on_close(self):
+        return self.on_close
 
     @property
-    def _closed(self):
-        return self.handle is None or self.handle.closed
+    def _doorbell(self):
+        return self.counters().inbox.doorbell
 
     @property
     def _bound(self):
-        return 0 if self.handle is None else self.handle.queue.settings.maxsize
+        return 0 if self.handle is None else self.handle.maxsize()

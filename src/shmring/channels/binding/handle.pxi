@@ -1,4 +1,4 @@
-# A queue's C handle: waiting on it, and returning the records that a get could not read.
+# A channel's C handle: waiting on it, and returning the records that a get could not read.
 # Needs: binding/errors, binding/segment, codec/decode
 
 
@@ -23,21 +23,42 @@ cdef size_t count_records(shmring_buffer *records) noexcept:
 @cython.no_gc
 @cython.internal
 cdef class Handle(Segment):
-    cdef shmring_queue *queue
+    cdef shmring_queue *inbox
+    cdef shmring_queue *outbox  # the same, unless this is a pipe's end
+    cdef shmring_connection *connection  # only for a pipe's end
     # Records that could be neither read nor returned, and the participant whose next messages they are.
     cdef shmring_buffer held
     cdef uint32_t holder
 
     def __dealloc__(self):
         shmring_buffer_free(&self.held)
-        if self.queue:
-            shmring_close(self.queue)
+        if self.connection:
+            shmring_connection_close(self.connection)
+        elif self.inbox:
+            shmring_close(self.inbox)
 
     cdef Handle opened(self, int status):
         check(status)
-        self.memory = self.queue.segment
-        self.copy_out, self.max_row_bytes = self.queue.settings.copy_out, self.queue.settings.max_row_bytes
+        self.outbox = self.inbox
+        if self.connection:
+            self.inbox, self.outbox = &self.connection.inbox, &self.connection.outbox
+        self.memory = self.inbox.segment
+        self.copy_out, self.max_row_bytes = self.inbox.settings.copy_out, self.inbox.settings.max_row_bytes
         return self
+
+    cdef void detach(self) noexcept:
+        if self.connection:
+            shmring_connection_detach(self.connection)
+        else:
+            shmring_detach(self.inbox)
+
+    cdef inline shmring_queue *queue_for(self, shmring_waiter *waiter) noexcept:
+        return self.outbox if waiter.slots else self.inbox
+
+    cdef int raise_shut_down(self, bint is_sending) except -1:
+        if not self.connection:
+            raise ShutDown
+        raise BrokenPipeError(EPIPE, os.strerror(EPIPE)) if is_sending else EOFError
 
     cdef void close(self) noexcept:
         if self.closed:
@@ -45,10 +66,10 @@ cdef class Handle(Segment):
         self.closed = True
         self.forget_inherited_calls()
         if self.calls:
-            shmring_interrupt(self.queue)
+            shmring_interrupt(self.inbox)
         self.calls += 1
         if self.holds_records():
-            shmring_put_back(self.queue, &self.held, 0, shmring_now() + SHMRING_LOCK_GRACE)
+            shmring_put_back(self.inbox, &self.held, 0, shmring_now() + SHMRING_LOCK_GRACE)
         self.held.size = 0
         self.leave()
 
@@ -56,39 +77,57 @@ cdef class Handle(Segment):
         """Returns when the call that ended with `status` is worth repeating, or raises."""
         cdef bint is_ready = False
         if status == -ESHUTDOWN:
-            raise ShutDown
+            self.raise_shut_down(waiter.slots)
         if status != -EAGAIN and status != -EBUSY:
             raise_for(status)
         while not is_ready:
-            if not shmring_may_wait(self.queue, waiter, status):
+            if not shmring_may_wait(self.queue_for(waiter), waiter, status):
                 raise Full if waiter.slots else Empty
-            if not self.closed:
-                with nogil:
-                    is_ready = shmring_wait(self.queue, waiter)
-            PyErr_CheckSignals()
-            if self.closed:
-                raise ValueError(f"Queue {owner!r} is closed")
-            if not self.memory.id:  # a signal handler has forked
-                self.enter()
-            is_ready |= not waiter.slots and self.holds_records()
+            is_ready = self.wait_once(waiter, owner)
         return 0
+
+    cdef inline bint wait_once(self, shmring_waiter *waiter, owner) except -1:
+        cdef bint is_ready = False
+        cdef shmring_queue *queue = self.queue_for(waiter)
+        if not self.closed:
+            with nogil:
+                is_ready = shmring_wait(queue, waiter)
+        PyErr_CheckSignals()
+        if self.closed:
+            raise owner._closed_error()
+        if not self.memory.id:  # a signal handler has forked
+            self.enter()
+        return is_ready or (not waiter.slots and self.holds_records())
 
     cdef inline void stop_waiting(self, shmring_waiter *waiter, bint has_failed) noexcept:
         if waiter.has_waited:
-            shmring_stop_waiting(self.queue, waiter, has_failed)
+            shmring_stop_waiting(self.queue_for(waiter), waiter, has_failed)
 
     cdef inline bint holds_records(self) noexcept:
         return self.held.size and self.holder == self.memory.id
 
     cdef uint64_t depth(self) noexcept:
-        return shmring_depth(self.queue) + (count_records(&self.held) if self.holds_records() else 0)
+        cdef uint64_t depth = shmring_depth(self.inbox) + self.inbox.abandoned
+        if self.inbox.settings.most_kept:  # the rest is as good as dropped
+            depth = min(depth, self.inbox.settings.most_kept)
+        return depth + (count_records(&self.held) if self.holds_records() else 0)
+
+    cdef uint64_t maxsize(self) noexcept:
+        return self.inbox.settings.maxsize or self.inbox.settings.most_kept
+
+    cdef void refresh_doorbell(self, bint has_taken) noexcept:
+        """A get that took nothing only repairs what a killed process left, so it waits for nobody."""
+        cdef int64_t deadline = shmring_now() + SHMRING_LOCK_GRACE * has_taken
+        if shmring_refresh_doorbell(self.inbox, 0) and has_taken:
+            with nogil:
+                shmring_refresh_doorbell(self.inbox, deadline)
 
     cdef inline int64_t take(self, Decoder decoder, uint64_t most) except? -1:
         """As `shmring_take`."""
         decoder.receiver = self.memory.id
         if self.holds_records():
             return self.take_held(&decoder.records)
-        return shmring_take(self.queue, &decoder.records, most)
+        return shmring_take(self.inbox, &decoder.records, most)
 
     cdef int take_held(self, shmring_buffer *records) except -1:
         cdef size_t size = (<shmring_record *>self.held.data).size
@@ -111,12 +150,12 @@ cdef class Handle(Segment):
             else:
                 shmring_free_records(self.memory, &self.held, 0)
         self.held.size = 0
-        status = shmring_put_back(self.queue, records, 0, shmring_now() + SHMRING_LOCK_GRACE)
+        status = shmring_put_back(self.inbox, records, 0, shmring_now() + SHMRING_LOCK_GRACE)
         if status == -ESHUTDOWN:  # they would have been dropped
             shmring_free_records(self.memory, records, 0)
             for _ in range(count_records(records)):
-                shmring_finish_one(self.queue)
+                shmring_finish_one(self.inbox)
         elif status:
             self.held, records[0] = records[0], self.held
             self.holder = self.memory.id
-            shmring_interrupt(self.queue)  # other threads may be waiting
+            shmring_interrupt(self.inbox)  # other threads may be waiting

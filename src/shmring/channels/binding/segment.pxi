@@ -15,6 +15,7 @@ cdef class Segment:
     cdef uint64_t max_row_bytes
     cdef uint32_t warned_as  # the participant that last warned of an oversize row
     cdef dict drafts  # leases made for `emplace`, borrowed, by address
+    cdef object witness  # a weak reference, for codec/witness
     # For codec/allocator.
     cdef size_t served_bytes, largest_built, calls_on_trial
     cdef bint sends_large_arrays
@@ -30,7 +31,7 @@ cdef class Segment:
 
     cdef inline int enter(self) except -1:
         """Begins a call, which `leave()` must end."""
-        if not self.memory.id:
+        if not self.memory.id or self.generation != shmring_lineage.generation:
             self.forget_inherited_calls()
             check(shmring_join(self.memory))
         self.calls += 1
@@ -39,12 +40,35 @@ cdef class Segment:
     cdef inline void leave(self) noexcept:
         self.calls -= self.calls > 0  # a call that has forked may have been forgotten
         if self.closed and not self.calls:
-            shmring_segment_detach(self.memory)
+            self.detach()
+
+    cdef void detach(self) noexcept:
+        """The channel gives up its descriptors."""
 
     cdef inline void trim(self) noexcept:
         if shmring_trim_is_due(self.memory):
             with nogil:
                 shmring_trim(self.memory)
+
+
+@cython.final
+@cython.no_gc
+@cython.internal
+cdef class Hold:
+    """Counts as a call in progress while it lives, so that closing a channel leaves its descriptors open."""
+
+    cdef Segment segment
+    cdef uint32_t generation
+
+    def __cinit__(self, Segment segment not None):
+        segment.enter()
+        self.segment, self.generation = segment, shmring_lineage.generation
+
+    def __dealloc__(self):
+        if self.segment is not None:
+            self.segment.forget_inherited_calls()
+            self.segment.calls += self.generation != shmring_lineage.generation
+            self.segment.leave()
 
 
 @cython.final

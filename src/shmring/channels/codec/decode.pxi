@@ -25,7 +25,8 @@ cdef class Decoder:
     cdef uint32_t receiver  # the participant that took the records
     cdef const char *at
     cdef uint64_t *next_block
-    cdef bint copy_out
+    cdef bint copy_out, has_decoded
+    cdef object raw_target  # asks for a RAW message as bytes, and may be a view to copy them to
     cdef uint8_t last_quiet_tag  # reading a value up to this tag lets no other thread run
     cdef uint8_t tag_mask  # nothing is remembered in a record that repeats nothing
     cdef shmring_buffer seen
@@ -85,6 +86,19 @@ cdef class Decoder:
         data = PyBytes_FromStringAndSize(NULL, length)
         self.read_data(PyBytes_AS_STRING(data), length)
         return data
+
+    cdef read_raw(self):
+        """If the bytes go into `raw_target`, it returns their number."""
+        target, self.raw_target = self.raw_target, None
+        if target is None:
+            return loads(self.read_bytes())
+        cdef const char *start = self.at
+        cdef Py_ssize_t length = self.read_length()
+        if type(target) is not memoryview or len(target) < length:
+            self.at = start
+            return self.read_bytes()
+        self.read_data(PyMemoryView_GET_BUFFER(target).buf, length)
+        return length
 
     cdef read_bytearray(self):
         cdef Py_ssize_t length = self.read_length()
@@ -300,8 +314,10 @@ cdef class Decoder:
             array = self.read()
             return rebuild_tensor(array, self.read())
         if tag == PICKLE:
-            pickled, arrays, receipt = self.read()
-            return load(pickled, arrays, receipt)
+            receipt, pickled, arrays = self.read()
+            return load(receipt, pickled, arrays)
+        if tag == RAW:
+            return self.read_raw()
         return <object>(<PyObject **>self.seen.data)[self.read_length()]
 
     cdef inline read_value(self, uint8_t tag):
@@ -342,6 +358,7 @@ cdef class Decoder:
         """If it raises a shortage, the record is whole and still next. Any other error uses the record up."""
         cdef shmring_record *record = <shmring_record *>(self.records.data + self.offset)
         cdef bint is_read = False
+        self.has_decoded = True
         self.at = <char *>(record + 1)
         self.next_block = shmring_record_blocks(record)
         self.copy_out = self.segment.copy_out or record.flags & SHMRING_RECORD_OVERSIZE
@@ -426,6 +443,6 @@ cdef inline void return_decoder(Decoder decoder) noexcept:
     """The caller has dealt with any records that are left."""
     global spare_decoder
     shmring_buffer_clear(&decoder.records)
-    decoder.offset = 0
+    decoder.offset = decoder.has_decoded = 0
     decoder.segment = None
     spare_decoder = decoder

@@ -334,6 +334,8 @@ cdef class Describer(Writer):
         self.pickled += 1
         self.write_tag(PICKLE, 0)
         parts = dump(message, self.reduced, self.loans)
+        if parts[0] is not None:  # the block's life will tell the sender when the message has gone
+            self.flags |= SHMRING_RECORD_SPILLED
         self.is_beside_pickle, self.unshared_refcount = True, 1
         if self.write_object(parts, False, 0):
             raise RuntimeError("an array in the message changed while it was being sent")

@@ -26,7 +26,8 @@ cdef enum Tag:  # the decoder relies on those up to FLOAT, and then those up to 
     ORDERED_DICT  # length, keys and values in turn
     GLOBAL  # its module and its name
     REDUCED  # which parts it has (u8), then the values of those parts
-    PICKLE  # a value (pickle, arrays, the receipt of a loan or None)
+    PICKLE  # a value (the receipt of a loan or None, pickle, arrays)
+    RAW  # length, data: a whole message of bytes, which stands for a pickle unless bytes are asked for
     SEEN  # the index of an earlier REMEMBERED value
     REMEMBERED = 128  # added to a tag
 

@@ -1,9 +1,9 @@
 """Lends file descriptors to whoever receives a message, for as long as the sender lives.
 
-The sender keeps their owners alive until the receiver settles the loan. The receiver opens a descriptor
-through /proc, or else asks a thread in the sender, which runs only while there are loans. multiprocessing's
-own way needs a duplicate descriptor for each message, serves only related processes, and cannot be asked
-twice."""
+The sender keeps their owners alive until the receiver settles the loan, or the message has gone. The receiver
+opens a descriptor through /proc, or else asks a thread in the sender, which runs only while there are loans.
+multiprocessing's own way needs a duplicate descriptor for each message, serves only related processes, and
+cannot be asked twice."""
 
 import errno
 import os
@@ -11,6 +11,7 @@ import socket
 import struct
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -70,6 +71,7 @@ class _Lender:
             raise
 
     def _serve(self, listener: socket.socket) -> None:
+        check_at = 0.0
         while True:
             try:
                 with listener.accept()[0] as connection, suppress(OSError, struct.error):
@@ -81,6 +83,16 @@ class _Lender:
                         return listener.close()
             except OSError:
                 time.sleep(0.05)  # no descriptor is free
+            if time.monotonic() >= check_at:
+                self._end_orphaned_loans()
+                check_at = time.monotonic() + _IDLE_SECONDS
+
+    def _end_orphaned_loans(self) -> None:
+        """A message that is dropped, or dies with its receiver, is never settled."""
+        for secret, loan in self.loans.copy().items():
+            with suppress(OSError, MemoryError):  # if in doubt, it stays
+                if loan.peek_message and secret not in loan.peek_message():
+                    self.loans.pop(secret, None)
 
     def _answer(self, connection: socket.socket) -> None:
         connection.settimeout(_IDLE_SECONDS)
@@ -104,6 +116,8 @@ class Loan:
     def __init__(self) -> None:
         self.receipt: Receipt | None = None
         self.descriptors: list[int] = []
+        # Returns the start of the message's block, which holds the receipt until the message has gone.
+        self.peek_message: Callable[[], bytes] | None = None
         self._owners: list[object] = []
 
     def keep(self, owner: object) -> Receipt:

@@ -21,21 +21,27 @@ cdef class MessagePickler:
         self.arrays.append(array)
         return itself, (PLACEHOLDER,)  # a new tuple each time, or pickle would remember it
 
+    cdef own_loan(self):
+        from .codec import loans  # it is slow to import
+        if self.loan is None:
+            self.loan = loans.Loan()
+        return self.loan
+
     cdef reduce_torchs(self, obj, reducer):
         cdef bint is_plain = is_plain_tensor(obj)
         if is_plain and not obj.untyped_storage().is_shared():
             return self.beside_pickle(obj)
-        from .codec import loans, torch_reducers  # both are slow to import
-        if self.loan is None:
-            self.loan = loans.Loan()
+        from .codec import torch_reducers  # it is slow to import
         if is_plain:
-            return torch_reducers.reduce_shared_tensor(obj, self.loan)
-        return torch_reducers.reduce_other(obj, reducer, self.loan)
+            return torch_reducers.reduce_shared_tensor(obj, self.own_loan())
+        return torch_reducers.reduce_other(obj, reducer, self.own_loan())
 
     def reduce(self, obj):
         if self.reduced and id(obj) in self.reduced:
             return self.reduced.pop(id(obj))  # in a cycle pickle asks again, and needs new containers
         reducer = multiprocessing_reducers().get(type(obj))
+        if takes_loan(reducer):
+            return reducer(obj, self.own_loan())
         if reducer is not None:
             return self.reduce_torchs(obj, reducer) if is_torchs_reducer(reducer) else reducer(obj)
         if type(obj) is Values:
@@ -75,10 +81,10 @@ cdef tuple dump(message, list reduced, list loans):
         del own.pieces[:]
         own.pickler.memo = {}  # clear_memo() would keep a huge table, and wipe it after every message
     idle_picklers.append(own)
-    return pickled, arrays, None if loan is None else loan.receipt
+    return None if loan is None else loan.receipt, pickled, arrays
 
 
-cdef load(pickled, arrays, receipt):
+cdef load(receipt, pickled, arrays):
     if receipt is None:
         return loads(pickled, buffers=arrays) if arrays else loads(pickled)
     from .codec import loans

@@ -23,6 +23,11 @@ cdef inline bint is_sent_by_name(obj) except -1:
     return isinstance(obj, type) and not has_reducer(type(obj))
 
 
+cdef inline bint takes_loan(reducer) except -1:
+    """Such a reducer lends descriptors, and is given the message's loan as its second argument."""
+    return reducer is not None and getattr(reducer, "takes_loan", False) is True
+
+
 cdef reduction_of(obj):
     """What pickle would get: a name or a tuple. It is None if only pickle itself can say."""
     kind = type(obj)
@@ -30,7 +35,7 @@ cdef reduction_of(obj):
         return None
     reducer = multiprocessing_reducers().get(kind) or copyreg_reducers.get(kind)
     if reducer is not None:
-        return None if is_torchs_reducer(reducer) else reducer(obj)
+        return None if is_torchs_reducer(reducer) or takes_loan(reducer) else reducer(obj)
     reduction = reduce_specially(obj)
     return obj.__reduce_ex__(5) if reduction is NotImplemented else reduction
 

@@ -1,6 +1,6 @@
 # From a described message to a finished record: its large data goes into blocks, or already is in one.
 # Needs: binding/errors, binding/threads, binding/arrays, binding/segment, codec/format, codec/tensors,
-#     codec/writer, codec/encode
+#     codec/writer, codec/encode, codec/witness
 
 
 cdef inline bint is_worth_taking_along(Lease draft, size_t size) noexcept:
@@ -101,7 +101,8 @@ cdef class Encoder(Describer):
         cdef uint64_t block
         cdef shmring_record *record
         cdef Payload *payload
-        if self.records.size - body_start > LARGEST_BODY:
+        cdef bint has_loan = self.flags & SHMRING_RECORD_SPILLED
+        if has_loan or self.records.size - body_start > LARGEST_BODY:
             extend(&self.records, 16 + 8 * count)  # nothing may fail between the block and its record
             self.records.size -= 16 + 8 * count
             self.fill_block(segment, self.records.data + body_start, self.records.size - body_start, &block)
@@ -110,6 +111,8 @@ cdef class Encoder(Describer):
         record = self.begin_sealing(count + 1)
         if self.flags & SHMRING_RECORD_SPILLED:
             self.add_block(record, block)
+        if has_loan:
+            self.loans[len(self.loans) - 1].peek_message = partial(witness_of(segment).peek, block)
         for at in range(count):
             payload = <Payload *>self.payloads.data + at
             self.store(segment, payload, &block)
@@ -122,13 +125,23 @@ cdef class Encoder(Describer):
         if segment.max_row_bytes:
             self.check_row_size(segment)
         self.check_sender(segment)
-        if self.payloads.size or self.records.size - self.sealed_size > LARGEST_BODY:
+        if (self.payloads.size or self.records.size - self.sealed_size > LARGEST_BODY
+                or self.flags & SHMRING_RECORD_SPILLED):
             return self.seal_with_blocks(segment)
         self.begin_sealing(0)
         return 0
 
     cdef inline int add(self, Segment segment, message) except -1:
         self.describe(message)
+        return self.seal(segment)
+
+    cdef int add_raw(self, Segment segment, view) except -1:
+        """`view` is a contiguous memoryview of bytes."""
+        cdef Py_buffer *buffer = PyMemoryView_GET_BUFFER(view)
+        extend(&self.records, sizeof(shmring_record))
+        self.flags = SHMRING_RECORD_FALLIBLE
+        self.write_length(RAW, buffer.len)
+        self.write_data(view, <char *>buffer.buf, buffer.len)
         return self.seal(segment)
 
     cdef void abandon(self, Segment segment) noexcept:
