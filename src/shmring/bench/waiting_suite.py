@@ -21,6 +21,14 @@ def _cpu_clock(pid: int | None) -> int:
     return clock.value
 
 
+def cpu_clocks() -> list[int]:
+    """Those of this process and its children."""
+    return [
+        time.CLOCK_PROCESS_CPUTIME_ID,
+        *(_cpu_clock(each.pid) for each in multiprocessing.active_children()),
+    ]
+
+
 def _send_paced(channel: Channel, rate: int, seconds: float) -> int:
     """Returns the number of messages, once all have been taken."""
     put, count, started = channel.putter(), max(int(rate * seconds), 2), time.perf_counter()
@@ -47,8 +55,7 @@ def cpu_per_message(kind: type[Channel], rate: int, consumers: int, seconds: flo
     for index in range(consumers):
         start(consume, index)
     ready.wait()
-    clocks = [_cpu_clock(process.pid) for process in multiprocessing.active_children()]
-    clocks.append(time.CLOCK_PROCESS_CPUTIME_ID)
+    clocks = cpu_clocks()
     _send_paced(channel, rate, seconds * WARM_UP_SHARE)
     before = sum(map(time.clock_gettime, clocks))
     count = _send_paced(channel, rate, seconds)
