@@ -14,6 +14,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 QUEUE, WAITING, SWEEP = ["-m", "shmring.bench"], ["-m", "shmring.bench", "waiting"], ["benchmarks/sweep.py"]
+PIPES = [*QUEUE, "pipes"]
 ROUNDS = int(sys.argv[1]) if sys.argv[1:] else 9
 
 # The file in csrc/queue, the text, what replaces it, and the row that should suffer.
@@ -48,6 +49,13 @@ HEURISTICS = {
         "other->cpu) == -2",
         SWEEP,
         "one core, round trip",
+    ),
+    "giving way to other work": (
+        "pace.c",
+        "if (spun < YIELD_AFTER ||",
+        "if (1 ||",
+        PIPES,
+        "CartPole, 8 workers",
     ),
     "longer sleeps among many": ("wait.c", "RELAXED(event->sleepers) * ", "", WAITING, "64 waiting, 100/s"),
 }

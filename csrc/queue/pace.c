@@ -13,7 +13,13 @@
 #define LONGEST_POLL_DELAY (4 * SHMRING_MICROSECOND)
 #define POLL_DELAY_PER_SLOT 16 /* nanoseconds: well under the time in which a small queue fills */
 
+#define YIELD_AFTER (2 * SHMRING_MICROSECOND)
+#define IDLE_YIELD (3 * SHMRING_MICROSECOND) /* if one takes longer, something else has run */
+#define COSTLY_YIELD (500 * SHMRING_MICROSECOND)
+#define PAUSE_PER_COSTLY_YIELD 100 /* times its length */
+
 _Atomic bool shmring_has_put;
+static _Atomic int64_t next_yield;
 
 static int64_t earn_credit(struct shmring_pace *pace, uint64_t bytes, bool expects_message)
 {
@@ -31,6 +37,19 @@ static int64_t earn_credit(struct shmring_pace *pace, uint64_t bytes, bool expec
 int64_t shmring_pace_begin(struct shmring_pace *pace, uint64_t bytes, bool expects_message)
 {
     return earn_credit(pace, bytes, expects_message) > 0 ? LONG_SPIN : SHORT_SPIN;
+}
+
+/* With more processes than processors, a spinner keeps those from running that it waits for. But a yield to a
+ * process that never sleeps costs a whole time slice, so after one of those there is none for a while. */
+bool shmring_pace_may_spin(int64_t spun, int64_t now)
+{
+    if (spun < YIELD_AFTER || now < RELAXED(next_yield))
+        return true;
+    shmring_yield();
+    int64_t length = shmring_now() - now;
+    if (length > COSTLY_YIELD)
+        SET_RELAXED(next_yield, now + shmring_shorter(length * PAUSE_PER_COSTLY_YIELD, SHMRING_SECOND));
+    return length < IDLE_YIELD;
 }
 
 /* Each look at the other end's counter costs that end a cache miss. So while messages come in runs, the

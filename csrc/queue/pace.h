@@ -14,6 +14,9 @@ static inline void shmring_note_put(void) { SET_RELAXED(shmring_has_put, true); 
 
 /* Returns the time to spin for. `bytes` is the end's running total. */
 int64_t shmring_pace_begin(struct shmring_pace *pace, uint64_t bytes, bool expects_message);
+/* Call it now and then while spinning, with the time spent so far. Returns false if other work wants the processor,
+ * and the waiter should sleep. */
+bool shmring_pace_may_spin(int64_t spun, int64_t now);
 /* `seen` is how many times over the goal was met. */
 void shmring_pace_end(struct shmring_pace *pace, int64_t spun, uint64_t seen, uint64_t maxsize);
 

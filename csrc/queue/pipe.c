@@ -7,6 +7,7 @@
 #include "os/clock.h"
 #include "os/doorbell.h"
 #include "os/file.h"
+#include "queue/end.h"
 #include "queue/queue.h"
 #include "queue/readiness.h"
 #include "queue/ring.h"
@@ -119,7 +120,7 @@ void shmring_connection_close(struct shmring_connection *connection)
     free(connection);
 }
 
-void shmring_check_peer(struct shmring_connection *connection)
+static void check_peer(struct shmring_connection *connection)
 {
     struct shmring_queue *outbox = &connection->outbox;
     uint64_t closes = atomic_load_explicit(&outbox->header->readiness.closes, memory_order_acquire); /* CLOSES */
@@ -132,4 +133,17 @@ void shmring_check_peer(struct shmring_connection *connection)
     shmring_note_events(outbox, watch.revents);
     SET_RELAXED(connection->closes_seen, closes);
     SET_RELAXED(connection->checked_at, now);
+}
+
+/* The check comes last, where it does not delay the message. An end that took anything newer than `before` was there
+ * during this call, and so the send counts as made in time. */
+int shmring_send(struct shmring_connection *connection, const struct shmring_buffer *record)
+{
+    struct shmring_queue_header *header = connection->outbox.header;
+    uint64_t before = shmring_count(&header->tail);
+    int status = shmring_put(&connection->outbox, record, 1);
+    if (status)
+        return status;
+    check_peer(connection);
+    return shmring_is_closed(&header->tail) && shmring_count(&header->head) <= before;
 }

@@ -3,6 +3,7 @@
 #ifndef SHMRING_PIPE_H
 #define SHMRING_PIPE_H
 
+#include "memory/buffer.h"
 #include "queue/handle.h"
 
 /* One end of a pipe. Both queues have the same socket. */
@@ -23,7 +24,7 @@ void shmring_connection_detach(struct shmring_connection *connection);
 /* No lease that came through it may be open. */
 void shmring_connection_close(struct shmring_connection *connection);
 
-/* Call it before a put, which then fails if the other end has gone. */
-void shmring_check_peer(struct shmring_connection *connection);
+/* As shmring_put, of one record. Returns 1 if the record is queued, but the other end has gone without it. */
+int shmring_send(struct shmring_connection *connection, const struct shmring_buffer *record);
 
 #endif

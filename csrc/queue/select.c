@@ -63,8 +63,8 @@ static int spin(struct shmring_selection *selection, int64_t deadline)
     if (!has_queues)
         return 0;
     int64_t start = shmring_now(), now = start;
-    for (int64_t end = shmring_shorter(start + shmring_pace_begin(&pace, 0, true), deadline); !ready && now < end;) {
-        shmring_pause();
+    int64_t end = shmring_shorter(start + shmring_pace_begin(&pace, 0, true), deadline);
+    while (!ready && now < end && shmring_pace_may_spin(now - start, now)) {
         ready = look(selection, 0);
         now = shmring_now();
     }

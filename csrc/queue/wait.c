@@ -57,7 +57,7 @@ static uint64_t spin(struct shmring_queue *queue, const struct shmring_waiter *w
                 return seen;
             shmring_pause();
         }
-        if (*now >= end)
+        if (*now >= end || !shmring_pace_may_spin(*now - first_look, *now))
             return 0;
     }
 }

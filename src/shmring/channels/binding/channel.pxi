@@ -80,10 +80,14 @@ cdef class Channel:
                 encoder.seal(handle)
             while count:
                 if handle.connection:
-                    shmring_check_peer(handle.connection)
-                status = shmring_put(handle.outbox, &encoder.records, count)
+                    status = shmring_send(handle.connection, &encoder.records)
+                else:
+                    status = shmring_put(handle.outbox, &encoder.records, count)
                 if not status:
                     break
+                if status > 0:  # the blocks are the pipe's now, but the loans are still ours to end
+                    encoder.sealed_size = 0
+                    handle.raise_shut_down(True)
                 handle.wait(&waiter, status, self)
                 encoder.check_sender(handle)
             if encoder.pickled | encoder.oversize | encoder.handed_over_bytes | encoder.copied_bytes:
