@@ -190,6 +190,8 @@ void shmring_stop_waiting(struct shmring_queue *queue, struct shmring_waiter *wa
         shmring_event_wake_one(&other_end(queue, waiter)->moved);
 }
 
+bool shmring_head_is_open(struct shmring_queue *queue) { return shmring_wait_for_lock(queue, &queue->header->head, 0); }
+
 void shmring_wait_until_finished(struct shmring_queue *queue)
 {
     struct shmring_event *event = &queue->header->all_done;

@@ -37,6 +37,9 @@ bool shmring_wait(struct shmring_queue *queue, struct shmring_waiter *waiter);
 /* Ends a call that has waited. One that has failed passes its wake-up on. */
 void shmring_stop_waiting(struct shmring_queue *queue, struct shmring_waiter *waiter, bool has_failed);
 
+/* For calls that do not wait even for a lock, which must still open one whose holder has died. */
+bool shmring_head_is_open(struct shmring_queue *queue);
+
 /* Notes that `ours` waits on this processor. Returns whether the other end last did, and so cannot run while we spin.
  */
 bool shmring_shares_cpu(struct shmring_end *ours, struct shmring_end *other, int cpu);

@@ -1,48 +1,12 @@
-/* Usage: test_kill kill|stop POINT. A victim meets that fate the first time it passes the point, another
- * the second time, and so on, until one gets through; after each, the survivor checks the queue. */
+/* Faults in the ring and the pool. After each victim, the survivor checks the queue. */
 #define _GNU_SOURCE
-#include <signal.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include "messages.h"
 #include "os/file.h"
 #include "os/mapping.h"
+#include "victim.h"
 
 enum { MESSAGES = 14, BODY = 16000, BLOCK = 300000 }; /* enough for a second ring block and a second chunk */
 
-static const char *fatal_point;
-static int fatal_signal, passes_left;
-static char name[64];
 static struct shmring_queue *doomed; /* the victim shuts it down */
-static struct ledger {
-    _Atomic int64_t put, got;
-} *ledger;
-
-void shmring_kill_point(const char *point)
-{
-    if (passes_left && !strcmp(point, fatal_point) && !--passes_left)
-        raise(fatal_signal);
-}
-
-static pid_t fork_participant(void)
-{
-    shmring_before_fork();
-    pid_t child = fork();
-    CHECK(child >= 0);
-    (child ? shmring_after_fork_in_parent : shmring_after_fork_in_child)();
-    if (!child)
-        alarm(30);
-    return child;
-}
-
-static int wait_for(pid_t child)
-{
-    int status;
-    CHECK(waitpid(child, &status, WUNTRACED) == child);
-    return status;
-}
 
 /* So that the victim has something to recover from. */
 static void leave_a_corpse(struct shmring_queue *queue)
@@ -163,8 +127,9 @@ static void check_doomed_queue(void)
     shmring_close(doomed);
 }
 
-static bool try_with_victim(int pass)
+static bool try_with_victim(int mode, int pass)
 {
+    is_overlaid = mode;
     struct shmring_queue *queue = new_queue(0);
     *ledger = (struct ledger){0};
     put_message(doomed = new_queue(2), 7, BODY, BLOCK);
@@ -190,19 +155,4 @@ static bool try_with_victim(int pass)
     return status != 0;
 }
 
-int main(int count, char **arguments)
-{
-    CHECK(count == 3);
-    fatal_signal = strcmp(arguments[1], "stop") ? SIGKILL : SIGSTOP;
-    fatal_point = arguments[2];
-    snprintf(name, sizeof name, "test-kill-%d", getpid());
-    ledger = mmap(NULL, sizeof *ledger, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    int victims = 0;
-    for (int mode = 0; mode < 2; mode++) {
-        is_overlaid = mode;
-        for (int pass = 1; try_with_victim(pass); pass++)
-            victims++;
-    }
-    CHECK(victims > 0);
-    puts("ok");
-}
+int main(int count, char **arguments) { return try_every_pass(count, arguments, 2, try_with_victim); }

@@ -1,14 +1,16 @@
 """Kills, stops, signals and exits. tests/c/test_kill.c aims at single instructions."""
 
+import asyncio
 import mmap
 import os
 import signal
 import subprocess
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
-from chaos import Chaos
+from chaos import Chaos, ChaosOnAPipe, ChaosWhileDropping
 from support import (
     MIB,
     PATIENCE,
@@ -33,6 +35,15 @@ def test_chaos_tears_repeats_and_leaks_nothing(named, name):
         chaos.strike(0.006)
     received, _ = chaos.finish()
     assert received > 1000 and chaos.most_committed < 24 * MIB
+
+
+@pytest.mark.parametrize(("kind", "most_memory"), [(ChaosOnAPipe, 24 * MIB), (ChaosWhileDropping, 200 * MIB)])
+def test_chaos_on_other_channels(kind, most_memory):
+    chaos = kind(3, 3, 20_000_000, seed=2)
+    while chaos.kills < 200:
+        chaos.strike(0.006)
+    received, _ = chaos.finish()
+    assert received > 1000 and chaos.most_committed < most_memory
 
 
 def hold_lock(queue, offset, ready):
@@ -160,3 +171,28 @@ def test_memory_comes_back_from_a_producer_killed_while_committing_it(queue):
         wait_until(lambda: committed_after_small_traffic() > 64 * MIB)
         producer.kill()
     wait_until(lambda: committed_after_small_traffic() < 3 * MIB)
+
+
+def test_a_put_that_drops_does_not_wait_for_a_stopped_consumer():
+    queue, ready = shmring.Queue(2, overflow="drop_oldest"), shmring.Queue()
+    with running(hold_lock, queue, HEAD_LOCK, ready, exitcode=-signal.SIGKILL) as holder:
+        ready.get(timeout=PATIENCE)
+        for number in range(1000):
+            queue.put_nowait(number)
+        assert queue.qsize() == 2
+        holder.kill()
+    assert queue.get_many(10) == [998, 999] and queue.stats()["dropped"] == 998
+
+
+@pytest.mark.parametrize("offset", [TAIL_LOCK, HEAD_LOCK])
+def test_tasks_open_the_lock_of_a_killed_process(queue, offset):
+    async def main():
+        await queue.aput(1)
+        return await queue.aget(), await queue.aget_many(2)
+
+    ready = shmring.Queue()
+    queue.put(0)
+    with running(hold_lock, queue, offset, ready, exitcode=-signal.SIGKILL) as holder:
+        ready.get(timeout=PATIENCE)
+        threading.Timer(0.02, holder.kill).start()
+        assert asyncio.run(asyncio.wait_for(main(), PATIENCE)) == (0, [1])

@@ -6,7 +6,7 @@ import resource
 import numpy as np
 import pytest
 from held_arrays import SIZE, churn, received
-from support import MIB, descriptors, mappings, run_to_end, wait_until
+from support import MIB, descriptors, mappings, run_to_end, running, wait_until
 
 import shmring
 
@@ -114,3 +114,25 @@ def test_an_array_that_outlives_its_queue_holds_only_its_own_memory(name, closed
     run_to_end(kept.clear)
     del kept[1:]
     assert os.stat(f"/dev/shm/{name}").st_blocks * 512 < 9 * MIB and kept[0].all()
+
+
+@pytest.mark.parametrize("keeper_closes_last", [True, False])
+def test_an_array_kept_from_a_closed_queue_does_not_keep_the_unread_messages(keeper_closes_last):
+    queue, (ours, theirs) = shmring.Queue(), shmring.Pipe()
+    file = os.dup(queue._hold()[1][0])
+    queue.put_many(np.full(MIB, number, np.uint8) for number in range(30))
+
+    def close_when_told():
+        theirs.recv()
+        assert queue.get()[-1] == 1
+        queue.close()
+
+    with running(close_when_told):
+        kept = queue.get()
+        if not keeper_closes_last:
+            queue.close()
+        ours.send(None)
+    queue.close()
+    assert os.fstat(file).st_blocks * 512 < 3 * MIB and not kept.any()
+    assert queue.qsize() == (28 if keeper_closes_last else 0)
+    os.close(file)

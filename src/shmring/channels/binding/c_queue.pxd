@@ -52,6 +52,7 @@ cdef extern from "queue/wait.h" nogil:
     bint shmring_may_wait(shmring_queue *queue, shmring_waiter *waiter, int status)
     bint shmring_wait(shmring_queue *queue, shmring_waiter *waiter)
     void shmring_stop_waiting(shmring_queue *queue, shmring_waiter *waiter, bint has_failed)
+    bint shmring_head_is_open(shmring_queue *queue)
     void shmring_wait_until_finished(shmring_queue *queue)
 
 cdef extern from "queue/readiness.h" nogil:

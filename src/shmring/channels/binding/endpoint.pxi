@@ -172,8 +172,9 @@ cdef class Endpoint(Channel):
             status = (shmring_listen_for_room if putting else shmring_listen)(handle.inbox, 0)
             if status == -EBUSY:
                 return None
-            return check(status) > 0 or (
-                not putting and (self.has_private_input() or shmring_is_readable(handle.inbox)))
+            if check(status) or (not putting and (self.has_private_input() or shmring_is_readable(handle.inbox))):
+                return shmring_head_is_open(handle.inbox) or None
+            return False
         finally:
             handle.leave()
 
