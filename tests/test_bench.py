@@ -64,6 +64,15 @@ def test_the_waiting_suite_gives_cpu_per_message():
     assert "us of CPU" in run.stdout and "mp.Queue" in run.stdout
 
 
+def test_the_pipes_suite_compares_with_multiprocessing():
+    run = bench(
+        "pipes", "--rounds", "1", "-w", "round trip*", "one way, step", "Simple*", "wait*", "a new*", "*8 B"
+    )
+
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert run.stdout.count("x  multiprocessing") == 11
+
+
 @pytest.mark.parametrize("arguments", ["-w nothing", "--shape 3,0", "--producers 0", "loader --shape 3"])
 def test_bad_options_are_refused(arguments):
     run = bench(*arguments.split())

@@ -96,11 +96,12 @@ def test_the_codec_knows_no_queue():
         assert not queue_names & set(re.findall(r"\w+", code_of(part))), part
 
 
-def test_editors_show_the_extensions_own_docstrings():
-    from shmring.channels._core import Endpoint
+@pytest.mark.parametrize("kind", ["Channel", "Endpoint", "PipeEnd"])
+def test_editors_show_the_extensions_own_docstrings(kind):
+    from shmring.channels import _core
 
-    stub = ast.parse((EXTENSION / "_core.pyi").read_text())
-    [methods] = [node.body for node in stub.body if getattr(node, "name", None) == "Endpoint"]
+    stub, real = ast.parse((EXTENSION / "_core.pyi").read_text()), getattr(_core, kind)
+    [methods] = [node.body for node in stub.body if getattr(node, "name", None) == kind]
     shown = {node.name: ast.get_docstring(node) for node in methods if isinstance(node, ast.FunctionDef)}
-    for name in filter(lambda name: name[0] != "_", vars(Endpoint)):
-        assert shown[name].split() == getattr(Endpoint, name).__doc__.split(), name
+    for name in filter(lambda name: name[0] != "_", vars(real)):
+        assert shown[name].split() == getattr(real, name).__doc__.split(), name

@@ -56,6 +56,16 @@ def test_the_jpeg_example_loads_a_folder(tmp_path):
     assert "(3, 224, 224, 3) uint8" in run(ROOT / "examples/jpeg_folder.py", tmp_path, cwd=tmp_path)
 
 
+def test_the_actors_learn_although_one_is_killed(tmp_path):
+    died, result = run(ROOT / "examples/actor_learner.py", cwd=tmp_path).splitlines()
+    assert "died" in died and float(result.split()[-1]) > 0.6
+
+
+def test_the_viewer_skips_frames_but_shows_the_last(tmp_path):
+    *shown, result = run(ROOT / "examples/camera_viewer.py", cwd=tmp_path).splitlines()
+    assert "frame 199" in shown[-1] and f"status 0; {200 - len(shown)} frames" in result
+
+
 def test_every_public_name_has_a_docstring():
     for module in shmring, shmring.records:
         for name in module.__all__:

@@ -296,7 +296,7 @@ void shmring_drop_all(struct shmring_queue *queue)
 }
 
 /* Drops the messages that exceed most_kept. Returns false if the head is locked. */
-static bool make_way(struct shmring_queue *queue)
+__attribute__((noinline)) static bool make_way(struct shmring_queue *queue)
 {
     int64_t excess = (int64_t)(shmring_depth(queue) - queue->settings.most_kept), dropped = 0;
     while (excess > 0 && (dropped = take_and_free(queue, (uint64_t)excess, TO_MAKE_WAY)) > 0)
@@ -306,7 +306,8 @@ static bool make_way(struct shmring_queue *queue)
 
 /* The new message goes in before the oldest goes out, so that the queue is never seen empty in between, and the put
  * need not wait for a consumer. If one holds the head, the next call drops what is left. */
-static int put_and_make_way(struct shmring_queue *queue, const struct shmring_buffer *records, uint64_t count)
+__attribute__((noinline)) static int put_and_make_way(struct shmring_queue *queue, const struct shmring_buffer *records,
+                                                      uint64_t count)
 {
     if (!make_way(queue) && !shmring_wait_for_lock(queue, &queue->header->head, 0) &&
         shmring_queued_bytes(queue) > MOST_OVERFLOW)

@@ -142,6 +142,9 @@ cdef class Channel:
         return self.handle.holds_records() or (
             self.postponed_error is not None and self.postponed_by == self.handle.memory.id)
 
+    cdef inline bint is_readable(self) noexcept:
+        return shmring_is_readable(self.handle.inbox) or self.has_private_input()
+
     def fileno(self):
         """A descriptor that is readable exactly while receiving would not block. Only poll it."""
         cdef int status = -EBUSY

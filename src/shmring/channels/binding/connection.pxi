@@ -104,7 +104,7 @@ cdef class PipeEnd(Channel):
     def poll(self, timeout=0.0):
         """Whether `recv` would not block, after waiting up to `timeout` seconds; None means for ever."""
         self.check_direction(False)
-        return shmring_is_readable(self.handle.inbox) or bool(wait((self,), timeout))
+        return self.is_readable() or bool(wait((self,), timeout))
 
     def close(self):
         """Give up this end. Once all its holders have, the other end gets EOFError and BrokenPipeError."""

@@ -172,9 +172,9 @@ cdef class Endpoint(Channel):
             status = (shmring_listen_for_room if putting else shmring_listen)(handle.inbox, 0)
             if status == -EBUSY:
                 return None
-            if check(status) or (not putting and (self.has_private_input() or shmring_is_readable(handle.inbox))):
-                return shmring_head_is_open(handle.inbox) or None
-            return False
+            if not check(status) and (putting or not self.is_readable()):
+                return False
+            return shmring_head_is_open(handle.inbox) or None
         finally:
             handle.leave()
 
