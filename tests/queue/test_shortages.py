@@ -193,3 +193,40 @@ def test_a_message_that_stays_with_the_queue_object_wakes_another_thread():
             waiter.join()
     """
     assert run_script(code, *with_mounts("mount -t tmpfs -o size=1m none /dev/shm")) == "loaded"
+
+
+class Doubling:
+    """Its hook works in place, and the first one to finish then runs out of memory."""
+
+    fails = False
+
+    def __init__(self, array=None, way=None):
+        self.array, self.way = array, way
+
+    def __setstate__(self, array):
+        array *= 2
+        self.array = array
+        if Doubling.fails:
+            Doubling.fails = False
+            raise MemoryError
+
+    def __reduce__(self):
+        return (doubled, (self.array,)) if self.way == "function" else (Doubling, (), self.array)
+
+
+def doubled(array):
+    result = Doubling()
+    result.__setstate__(array)
+    return result
+
+
+@pytest.mark.parametrize("way", ["function", "state", "pickle"])
+def test_a_retried_get_does_not_see_what_its_hooks_wrote(queue, way):
+    array, nested = np.arange(10_000), []
+    for _ in range(150 * (way == "pickle")):
+        nested = [nested]
+    queue.put([array, Doubling(array, way), np.ones(5000), nested])
+    Doubling.fails = True
+    pytest.raises(MemoryError, queue.get)
+    first, doubling, last, _ = queue.get()
+    assert first is doubling.array and (first == 2 * array).all() and last.sum() == 5000

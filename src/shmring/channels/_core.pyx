@@ -34,7 +34,7 @@ from cpython.unicode cimport PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_KIN
 from cpython.weakref cimport PyWeakref_NewRef
 from libc.errno cimport EAGAIN, EBUSY, ENOMEM, EPIPE, ESHUTDOWN
 from libc.math cimport INFINITY, isnan
-from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
+from libc.stdint cimport INT64_MAX, UINT64_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memcpy, memmove, memset
 
@@ -78,6 +78,7 @@ include "codec/witness.pxi"
 include "codec/seal.pxi"
 include "codec/drafts.pxi"
 include "codec/allocator.pxi"
+include "codec/backups.pxi"
 include "codec/decode.pxi"
 
 # Queues and pipes.

@@ -1,6 +1,6 @@
 # Records to objects. Records come from this codec, in a file that only this user can write.
 # Needs: binding/errors, binding/threads, binding/arrays, binding/segment, codec/format, codec/classes,
-#     codec/reducing, codec/pickler
+#     codec/reducing, codec/pickler, codec/backups
 
 # Messages tend to repeat their dict keys: these need no allocating and no hashing.
 cdef list RECENT_KEYS = [""] * 256
@@ -31,11 +31,13 @@ cdef class Decoder:
     cdef uint8_t tag_mask  # nothing is remembered in a record that repeats nothing
     cdef shmring_buffer seen
     cdef shmring_buffer leases  # of the record being read, so that a failure frees none of its blocks
+    cdef shmring_buffer backups  # of the first of those: see codec/backups
 
     def __dealloc__(self):
         shmring_buffer_free(&self.records)
         shmring_buffer_free(&self.seen)
         shmring_buffer_free(&self.leases)
+        shmring_buffer_free(&self.backups)
 
     cdef inline uint8_t read_byte(self) noexcept:
         self.at += 1
@@ -236,21 +238,37 @@ cdef class Decoder:
             items[key] = self.read()
         return items
 
+    cdef inline int prepare_for_hook(self, hook) except -1:
+        if self.backups.size < self.leases.size and may_write(hook):
+            back_up(self.segment, &self.leases, &self.backups)
+        return 0
+
     cdef read_reduced(self):
         cdef uint8_t present = self.read_byte()
         rebuild = self.read() if present & HAS_REBUILD else None
         cdef tuple arguments = self.read()
-        instance = (arguments[0].__new__ if rebuild is None else rebuild)(*arguments)
+        if rebuild is None:
+            rebuild = arguments[0].__new__
+        self.prepare_for_hook(rebuild)
+        instance = rebuild(*arguments)
         if present & HAS_ITEMS:
-            add_items(instance, self.read())
+            items = self.read()
+            self.prepare_for_hook(type(instance))
+            add_items(instance, items)
         if present & HAS_PAIRS:
-            for key, value in <list>self.read():
+            items = self.read()
+            self.prepare_for_hook(type(instance))
+            for key, value in <list>items:
                 instance[key] = value
         if present & HAS_STATE:
             state = self.read()
             if present & HAS_SET_STATE:
-                self.read()(instance, state)
+                set_state = self.read()
+                self.prepare_for_hook(set_state)
+                set_state(instance, state)
             else:
+                if self.leases.size:
+                    self.prepare_for_hook(getattr(type(instance), "__setstate__", None))
                 apply_state(instance, state)
         return instance
 
@@ -315,6 +333,7 @@ cdef class Decoder:
             return rebuild_tensor(array, self.read())
         if tag == PICKLE:
             receipt, pickled, arrays = self.read()
+            back_up(self.segment, &self.leases, &self.backups)
             return load(receipt, pickled, arrays)
         if tag == RAW:
             return self.read_raw()
@@ -377,6 +396,7 @@ cdef class Decoder:
             release_all(&self.seen)
         if record.blocks:
             release_all(&self.leases)
+            free_backups(self.segment, &self.backups)
         return message
 
     cdef int fail(self, shmring_record *record, error) except -1:
@@ -394,6 +414,7 @@ cdef class Decoder:
                 is_kept = recovered == opened
         finally:
             release_all(&self.leases)
+            free_backups(self.segment, &self.backups)
             if not is_kept:
                 self.offset += record.size
                 for at in range(record.blocks):
@@ -410,6 +431,12 @@ cdef class Decoder:
     cdef bint recover_block(self, size_t number, uint64_t *block) noexcept:
         """Takes a block back from its lease. If something still refers to it, the record gets a copy."""
         cdef PyObject *lease = (<PyObject **>self.leases.data)[number]
+        cdef uint64_t *backup = <uint64_t *>self.backups.data + number
+        if number < self.backups.size // 8 and backup[0] != NOT_NEEDED:
+            if backup[0] == NOT_MADE:
+                return False
+            block[0], backup[0] = backup[0], NOT_NEEDED
+            return True
         return try_detach(lease, block) or shmring_claim_copy(
             self.segment.memory, (<Lease>lease).block.data, (<Lease>lease).block.size, 0, 0, block) >= 0
 

@@ -10,6 +10,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 _PICKLING_HOOKS = "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"
+# The unpickling hooks of these packages only wrap the arrays that they are given.
+_READ_ONLY_PACKAGES = {
+    "PIL",
+    "builtins",
+    "collections",
+    "copyreg",
+    "jax",
+    "numpy",
+    "pandas",
+    "polars",
+    "pyarrow",
+}
+_READ_ONLY_PACKAGES |= {"scipy", "torch", "types"}
+
+
+def may_write(hook: object) -> bool:
+    """Whether a function or class might change an array while a message is rebuilt."""
+    module = getattr(hook, "__module__", None)  # a built-in method has none
+    return isinstance(module, str) and not (
+        module.partition(".")[0] in _READ_ONLY_PACKAGES or module.rpartition(".")[0] == __package__
+    )
 
 
 def itself(value: Any) -> Any:
