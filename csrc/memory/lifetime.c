@@ -1,6 +1,7 @@
 #include "memory/lifetime.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 
 #include "memory/lineage.h"
@@ -48,6 +49,11 @@ void shmring_segment_detach(struct shmring_segment *segment)
     shmring_trim_views(segment);
     shmring_unmap_chunks(segment);
     shmring_unmap_anchor(&segment->presence);
+    /* The header's mapping moves to a description of its own, so that a witness sees the channel as closed. */
+    int own = shmring_file_reopen(segment->fd, O_RDWR);
+    if (own >= 0)
+        shmring_remap_shared(own, 0, shmring_header_size(segment), segment->header);
+    shmring_file_close(&own);
     shmring_file_close(&segment->fd);
     segment->id = 0;
     if (!segment->leases || !segment->has_forked_leases)

@@ -65,9 +65,9 @@ int shmring_renew_pins(struct shmring_segment *segment)
     return 0;
 }
 
-bool shmring_has_pins(struct shmring_segment *segment)
+bool shmring_has_kept_blocks(struct shmring_segment *segment)
 {
-    return shmring_presence_find(segment->fd, FIRST_PIN, FIRST_PIN);
+    return segment->leases || shmring_presence_find(segment->fd, FIRST_PIN, FIRST_PIN);
 }
 
 uint64_t shmring_find_pin(struct shmring_segment *segment, uint64_t id)

@@ -13,8 +13,8 @@ void shmring_make_leases_pinnable(struct shmring_segment *segment);
 int shmring_pin_leases(struct shmring_segment *segment, void **anchor);
 /* The same, in place of the segment's present pins, which stay if it fails. */
 int shmring_renew_pins(struct shmring_segment *segment);
-/* Whether any process pins a block. */
-bool shmring_has_pins(struct shmring_segment *segment);
+/* Whether this process leases a block, or any process pins one. */
+bool shmring_has_kept_blocks(struct shmring_segment *segment);
 /* Returns the id after the run of pinned blocks that holds this one, or 0 if it is not pinned. */
 uint64_t shmring_find_pin(struct shmring_segment *segment, uint64_t id);
 

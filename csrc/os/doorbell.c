@@ -1,10 +1,14 @@
 #define _GNU_SOURCE
 #include "os/doorbell.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -18,6 +22,8 @@
 /* Small buffers are quick to fill. A socket must still be writable with one filler unread, and Linux says that it
  * is while the memory in use is under half of this. */
 #define SOCKET_BUFFER 16384
+#define NAME_PREFIX ".queue-doorbell-"
+#define NAMED_FLAGS (O_RDWR | O_NONBLOCK | O_CLOEXEC | O_NOFOLLOW)
 #define PIPE_PAGES 2
 #define FILLER_SIZE 2048
 #define MOST_FILLERS 1024
@@ -29,7 +35,7 @@ struct path {
 static struct path path_of(uint64_t name)
 {
     struct path path;
-    snprintf(path.text, sizeof path.text, SHMRING_NAMED_FOLDER "/.queue-doorbell-%" PRIx64, name);
+    snprintf(path.text, sizeof path.text, SHMRING_NAMED_FOLDER "/" NAME_PREFIX "%" PRIx64, name);
     return path;
 }
 
@@ -67,38 +73,57 @@ static short events_of(int fd, short wanted)
     return watch.revents;
 }
 
-/* A pipe's writing end reports an error once there is no reader. */
+/* A pipe's writing end reports an error once there is no reader. A socket cannot be opened again, but one whose peer
+ * has gone is always ready, and epoll forgets it when its last descriptor anywhere is closed. */
 bool shmring_doorbell_close_last(int *fd)
 {
-    int writer = shmring_file_reopen(*fd, O_WRONLY | O_NONBLOCK);
+    struct epoll_event event = {.events = EPOLLIN | EPOLLOUT};
+    int writer = shmring_file_reopen(*fd, O_WRONLY | O_NONBLOCK), watcher = epoll_create1(EPOLL_CLOEXEC);
+    bool can_tell = (writer >= 0 || writer == -ENXIO) && epoll_ctl(watcher, EPOLL_CTL_ADD, *fd, &event) == 0;
     shmring_file_close(fd);
-    bool was_last = writer >= 0 && events_of(writer, 0) & POLLERR;
+    bool was_last = can_tell && (writer >= 0 ? events_of(writer, 0) & POLLERR : epoll_wait(watcher, &event, 1, 0) == 0);
     shmring_file_close(&writer);
+    shmring_file_close(&watcher);
     return was_last;
-}
-
-int shmring_doorbell_create_named(uint64_t name)
-{
-    if (mkfifo(path_of(name).text, 0600))
-        return shmring_fail(errno, "waiting for a named queue by descriptor needs a FIFO in " SHMRING_NAMED_FOLDER
-                                   ", which could not be made");
-    return shmring_doorbell_open_named(name);
 }
 
 int shmring_doorbell_open_named(uint64_t name)
 {
-    int fd = open(path_of(name).text, O_RDWR | O_NONBLOCK | O_CLOEXEC | O_NOFOLLOW);
-    return fd < 0 ? -errno : with_small_buffer(fd);
+    int fd = open(path_of(name).text, NAMED_FLAGS);
+    return fd < 0 ? -errno : fd;
 }
 
-/* Opening a FIFO only for writing fails if it has no reader. */
-bool shmring_doorbell_remove_unused(uint64_t name)
+/* Listeners share a lock on the FIFO, and whoever removes it needs that lock alone. */
+int shmring_doorbell_listen_named(uint64_t name, bool is_new)
 {
-    struct path path = path_of(name);
-    int fd = open(path.text, O_WRONLY | O_NONBLOCK | O_CLOEXEC | O_NOFOLLOW);
-    bool has_gone = fd < 0 && (errno == ENOENT || (errno == ENXIO && unlink(path.text) == 0));
-    shmring_file_close(&fd);
-    return has_gone;
+    if (is_new && mkfifo(path_of(name).text, 0600))
+        return shmring_fail(errno == ENOENT ? ENODEV : errno,
+                            "waiting for a named queue by descriptor needs a FIFO in " SHMRING_NAMED_FOLDER
+                            ", which could not be made");
+    int fd = shmring_doorbell_open_named(name);
+    if (fd >= 0 && ((flock(fd, LOCK_SH | LOCK_NB) && errno == EWOULDBLOCK) || !shmring_file_status(fd).has_name)) {
+        close(fd);
+        return -ENOENT;
+    }
+    return with_small_buffer(fd);
+}
+
+void shmring_doorbell_remove_unused(void)
+{
+    DIR *folder = opendir(SHMRING_NAMED_FOLDER);
+    for (struct dirent *entry; folder && (entry = readdir(folder));) {
+        struct stat status;
+        if (strncmp(entry->d_name, NAME_PREFIX, strlen(NAME_PREFIX)) ||
+            fstatat(dirfd(folder), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) || !S_ISFIFO(status.st_mode) ||
+            status.st_uid != geteuid())
+            continue;
+        int fd = openat(dirfd(folder), entry->d_name, NAMED_FLAGS);
+        if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
+            unlinkat(dirfd(folder), entry->d_name, 0);
+        shmring_file_close(&fd);
+    }
+    if (folder)
+        closedir(folder);
 }
 
 static bool add_bytes(struct shmring_doorbell doorbell, size_t count)

@@ -19,14 +19,16 @@ struct shmring_doorbell {
 /* Returns a descriptor for both ends of a new pipe. */
 int shmring_doorbell_create(void);
 int shmring_doorbell_create_pair(int fds[2]);
-/* Closes a pipe's descriptor, and returns whether no process has one left. If in doubt, one has. */
+/* Closes it, and returns whether no process has it open any more. If in doubt, one has. A socket's peer must
+ * have gone. */
 bool shmring_doorbell_close_last(int *fd);
 
-/* A FIFO beside the named files, for processes that cannot inherit a doorbell. Both return its descriptor. */
-int shmring_doorbell_create_named(uint64_t name);
+/* A FIFO beside the named files, for processes that cannot inherit a doorbell. Both return its descriptor.
+ * A listener's keeps the FIFO from being removed. It makes the FIFO if it `is_new`. */
+int shmring_doorbell_listen_named(uint64_t name, bool is_new);
 int shmring_doorbell_open_named(uint64_t name);
-/* Returns whether the FIFO has gone. It stays while any process has it open. */
-bool shmring_doorbell_remove_unused(uint64_t name);
+/* Removes every FIFO of this user that has no listener. */
+void shmring_doorbell_remove_unused(void);
 
 void shmring_doorbell_ring(struct shmring_doorbell doorbell);
 /* Blocking rings too, and silencing unblocks. */

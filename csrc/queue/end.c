@@ -42,6 +42,8 @@ bool shmring_wait_for_lock(struct shmring_queue *queue, struct shmring_end *end,
 
 bool shmring_lock(struct shmring_queue *queue, struct shmring_end *end, int64_t deadline)
 {
+    if (!queue->segment->id) /* this is a child that was forked during a call */
+        return false;
     while (!shmring_try_lock(queue, end))
         if (!shmring_wait_for_lock(queue, end, deadline) && shmring_now() >= deadline)
             return false;

@@ -30,6 +30,7 @@ struct shmring_end {
     struct shmring_event unlocked;
     /* The other end's count and bytes when last read, to spare its cache line. LOCK orders them. */
     _Atomic uint64_t other_count, other_bytes;
+    _Atomic uint64_t overdraft; /* sentinels that have been let past max_bytes; LOCK orders it */
     struct shmring_place places[2];
 
     /* Messages that have passed, the closed bit, and which place is current. COMMIT: the holder's

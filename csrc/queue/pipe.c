@@ -7,6 +7,7 @@
 #include "os/clock.h"
 #include "os/doorbell.h"
 #include "os/file.h"
+#include "queue/depth.h"
 #include "queue/end.h"
 #include "queue/queue.h"
 #include "queue/readiness.h"
@@ -95,11 +96,31 @@ static bool is_open(struct shmring_connection *connection)
     return connection && RELAXED(connection->inbox.doorbell) >= 0;
 }
 
+static bool peer_has_gone(struct shmring_connection *connection)
+{
+    struct pollfd watch = {.fd = RELAXED(connection->outbox.doorbell)};
+    shmring_poll(&watch, 1, 0);
+    shmring_note_events(&connection->outbox, watch.revents);
+    return watch.revents & POLLHUP;
+}
+
+bool shmring_drop_unreadable(struct shmring_connection *connection)
+{
+    if (!peer_has_gone(connection) || shmring_join(connection->outbox.segment))
+        return false;
+    shmring_drop_all(&connection->outbox);
+    return true;
+}
+
+/* A kept array keeps the whole file, so messages that nobody can read are freed. */
 void shmring_connection_detach(struct shmring_connection *connection)
 {
     int socket = RELAXED(connection->inbox.doorbell);
     if (socket < 0)
         return;
+    if (shmring_drop_unreadable(connection) && shmring_depth(&connection->inbox) &&
+        shmring_doorbell_close_last(&socket))
+        shmring_drop_all(&connection->inbox);
     SET_RELAXED(connection->inbox.doorbell, -1);
     SET_RELAXED(connection->outbox.doorbell, -1);
     shmring_file_close(&socket);
@@ -122,15 +143,13 @@ void shmring_connection_close(struct shmring_connection *connection)
 
 static void check_peer(struct shmring_connection *connection)
 {
-    struct shmring_queue *outbox = &connection->outbox;
-    uint64_t closes = atomic_load_explicit(&outbox->header->readiness.closes, memory_order_acquire); /* CLOSES */
+    uint64_t closes =
+        atomic_load_explicit(&connection->outbox.header->readiness.closes, memory_order_acquire); /* CLOSES */
     int64_t now = shmring_now();
     if (closes == RELAXED(connection->closes_seen) &&
         (uint64_t)(now - RELAXED(connection->checked_at)) < CHECK_INTERVAL)
         return;
-    struct pollfd watch = {.fd = RELAXED(outbox->doorbell)};
-    shmring_poll(&watch, 1, 0);
-    shmring_note_events(outbox, watch.revents);
+    peer_has_gone(connection);
     SET_RELAXED(connection->closes_seen, closes);
     SET_RELAXED(connection->checked_at, now);
 }

@@ -24,6 +24,8 @@ void shmring_connection_detach(struct shmring_connection *connection);
 /* No lease that came through it may be open. */
 void shmring_connection_close(struct shmring_connection *connection);
 
+/* If the other end has gone, frees what was sent to it and returns true. */
+bool shmring_drop_unreadable(struct shmring_connection *connection);
 /* As shmring_put, of one record. Returns 1 if the record is queued, but the other end has gone without it. */
 int shmring_send(struct shmring_connection *connection, const struct shmring_buffer *record);
 

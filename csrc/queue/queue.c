@@ -12,7 +12,6 @@
 #include "os/file.h"
 #include "queue/depth.h"
 #include "queue/end.h"
-#include "queue/readiness.h"
 #include "queue/ring.h"
 
 static const struct shmring_channel channel = {SHMRING_QUEUE_MAGIC, SHMRING_HEADER_SIZE(1), shmring_ring_refers_to};
@@ -93,7 +92,7 @@ int shmring_open(struct shmring_queue **result, int fd, int doorbell)
 
 int shmring_unlink(struct shmring_queue *queue, const char *name)
 {
-    shmring_remove_doorbell(queue);
+    shmring_doorbell_remove_unused();
     return shmring_file_unlink(name, queue->segment->inode);
 }
 
@@ -102,9 +101,7 @@ static void close_inherited_doorbell(struct shmring_queue *queue, int doorbell)
 {
     struct shmring_segment *segment = queue->segment;
     uint64_t depth = shmring_depth(queue);
-    if (depth && (segment->leases || shmring_has_pins(segment)) && shmring_doorbell_close_last(&doorbell) &&
-        !shmring_join(segment)) {
-        shmring_wait_for_lock(queue, &queue->header->head, 0);
+    if (depth && shmring_has_kept_blocks(segment) && shmring_doorbell_close_last(&doorbell) && !shmring_join(segment)) {
         shmring_drop_all(queue);
         queue->abandoned = depth - shmring_depth(queue);
     }
@@ -117,8 +114,8 @@ void shmring_detach(struct shmring_queue *queue)
     SET_RELAXED(queue->doorbell, -1);
     if (queue->is_named) {
         shmring_file_close(&doorbell);
-        if (queue->segment->fd >= 0)
-            shmring_remove_doorbell(queue);
+        if (RELAXED(queue->header->readiness.name)) /* a hint */
+            shmring_doorbell_remove_unused();
     } else if (doorbell >= 0) {
         close_inherited_doorbell(queue, doorbell);
     }

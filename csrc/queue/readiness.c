@@ -10,7 +10,6 @@
 
 /* A consumer does not wait long for a stopped producer: sleepers wake by themselves, and the next get tries again. */
 #define UNBLOCK_PATIENCE SHMRING_MILLISECOND
-#define REMOVAL_PATIENCE (50 * SHMRING_MILLISECOND)
 
 bool shmring_is_readable(struct shmring_queue *queue)
 {
@@ -39,6 +38,14 @@ static bool operate(struct shmring_queue *queue, void (*operation)(struct shmrin
     if (own < 0)
         shmring_file_close(&fd);
     return true;
+}
+
+int shmring_check_named_doorbell(struct shmring_queue *queue)
+{
+    int fd = shmring_doorbell_open_named(RELAXED(queue->header->readiness.name));
+    int error = fd < 0 && fd != -ENOENT ? fd : 0;
+    shmring_file_close(&fd);
+    return error;
 }
 
 void shmring_ring_locked(struct shmring_queue *queue)
@@ -83,16 +90,16 @@ int shmring_refresh_doorbell(struct shmring_queue *queue, int64_t deadline)
     return 0;
 }
 
-/* The name is noted before the FIFO is made, so that others can remove it if we die. */
+/* A new FIFO has no lock for a moment, so it may be removed at once. */
 static int open_locked(struct shmring_queue *queue)
 {
     struct shmring_readiness *readiness = &queue->header->readiness;
     if (RELAXED(queue->doorbell) >= 0)
         return 0;
-    int fd = RELAXED(readiness->name) ? shmring_doorbell_open_named(RELAXED(readiness->name)) : -ENOENT;
-    if (fd == -ENOENT) {
+    int fd = shmring_doorbell_listen_named(RELAXED(readiness->name), false);
+    while (fd == -ENOENT) {
         SET_RELAXED(readiness->name, queue->segment->inode << 40 ^ (uint64_t)shmring_now());
-        fd = shmring_doorbell_create_named(RELAXED(readiness->name));
+        fd = shmring_doorbell_listen_named(RELAXED(readiness->name), true);
     }
     KILL_POINT("doorbell_opened");
     if (fd < 0)
@@ -143,7 +150,7 @@ int shmring_listen_for_room(struct shmring_queue *queue, int64_t deadline)
     if (!result)
         result = block_locked(queue);
     shmring_unlock(&queue->header->tail, false);
-    return result;
+    return result ? result : shmring_check_room(queue, 1) != -EAGAIN; /* a consumer may have given up on our lock */
 }
 
 void shmring_unblock(struct shmring_queue *queue)
@@ -160,20 +167,4 @@ void shmring_note_events(struct shmring_queue *queue, short events)
 {
     if (queue->role != SHMRING_BOTH_ENDS && events & POLLHUP)
         atomic_fetch_or_explicit(&queue->header->tail.counter, SHMRING_CLOSED_BIT, memory_order_release); /* COMMIT */
-}
-
-/* A process that has left the queue cannot lock it. It leaves the header as it is, and others find the FIFO gone. */
-void shmring_remove_doorbell(struct shmring_queue *queue)
-{
-    struct shmring_readiness *readiness = &queue->header->readiness;
-    struct shmring_end *tail = &queue->header->tail;
-    if (!RELAXED(readiness->name))
-        return;
-    if (queue->segment->fd < 0) {
-        shmring_doorbell_remove_unused(RELAXED(readiness->name));
-    } else if (!shmring_join(queue->segment) && shmring_lock(queue, tail, shmring_now() + REMOVAL_PATIENCE)) {
-        if (shmring_doorbell_remove_unused(RELAXED(readiness->name)))
-            forget_named_doorbell(readiness);
-        shmring_unlock(tail, false);
-    }
 }

@@ -12,6 +12,14 @@
 /* Whether a get would go on without waiting, to a message or to its error. */
 bool shmring_is_readable(struct shmring_queue *queue);
 
+/* For whoever holds the tail's lock and would have to ring: returns an error if no descriptor is free for that. */
+int shmring_check_named_doorbell(struct shmring_queue *queue);
+static inline int shmring_check_doorbell(struct shmring_queue *queue)
+{
+    bool must_open = RELAXED(queue->header->readiness.state) >= SHMRING_ARMED && RELAXED(queue->doorbell) < 0;
+    return must_open ? shmring_check_named_doorbell(queue) : 0;
+}
+
 /* Whoever holds the tail's lock calls this before it moves or closes the tail. If it returns true, it calls
  * shmring_ring_locked afterwards. Relaxed: LOCK orders it, and COMMIT shows it to whoever takes the message. */
 static inline bool shmring_prepare_to_ring(struct shmring_queue *queue)
@@ -45,7 +53,5 @@ void shmring_unblock(struct shmring_queue *queue);
 
 /* Call it with what poll said of the doorbell. If the other end of a socket pair has gone, the queue shuts down. */
 void shmring_note_events(struct shmring_queue *queue, short events);
-/* Removes a named queue's FIFO, unless some process has it open. */
-void shmring_remove_doorbell(struct shmring_queue *queue);
 
 #endif

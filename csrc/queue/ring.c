@@ -26,6 +26,8 @@
 #define STAMP_NUMBER ((UINT64_C(1) << STAMP_INDEX_SHIFT) - 1)
 /* A queue that drops its oldest messages grows up to this while a consumer is stopped inside its lock. */
 #define MOST_OVERFLOW (UINT64_C(64) << 20)
+#define SENTINEL_SIZE 16 /* the smallest record: None, a bool or a small int */
+#define MOST_OVERDRAFT 64
 #define CACHE_LINE 64
 #define PREFETCH_DISTANCE 512
 
@@ -104,6 +106,19 @@ static inline void prefetch_for_writing(char *at, size_t size)
 #endif
 }
 
+/* A few sentinels may pass a full pipe. A standard Pool sends one to a reader that has stopped reading, and hangs if
+ * a worker's result has just taken the room. */
+static bool admits_bytes(struct shmring_queue *queue, uint64_t put_bytes, size_t record_size)
+{
+    struct shmring_end *tail = &queue->header->tail;
+    SET_RELAXED(tail->other_bytes, shmring_observe(&queue->header->head).bytes);
+    if (put_bytes - RELAXED(tail->other_bytes) < queue->settings.max_bytes) {
+        SET_RELAXED(tail->overdraft, 0);
+        return true;
+    }
+    return record_size <= SENTINEL_SIZE && ADD_RELAXED(tail->overdraft, 1) < MOST_OVERDRAFT;
+}
+
 /* `*spare`, if there is one, is a block that already holds the records. It is cleared if it gets used. */
 static inline int publish_locked(struct shmring_queue *queue, const struct shmring_buffer *records, uint64_t count,
                                  uint64_t *spare)
@@ -119,14 +134,12 @@ static inline int publish_locked(struct shmring_queue *queue, const struct shmri
         if (put + count > RELAXED(tail->other_count) + maxsize)
             return -EAGAIN;
     }
-    if (max_bytes && cursor.bytes - RELAXED(tail->other_bytes) >= max_bytes) {
-        SET_RELAXED(tail->other_bytes, shmring_observe(&queue->header->head).bytes);
-        if (cursor.bytes - RELAXED(tail->other_bytes) >= max_bytes)
-            return -EAGAIN;
-    }
+    if (max_bytes && cursor.bytes - RELAXED(tail->other_bytes) >= max_bytes &&
+        !admits_bytes(queue, cursor.bytes, records->size))
+        return -EAGAIN;
     char *start;
     int error = map_ring_block(queue, cursor.block, &start);
-    if (error)
+    if (error || (error = shmring_check_doorbell(queue)))
         return error;
     if (cursor.offset + records->size <= cursor.limit) {
         memcpy(start + cursor.offset, records->data, records->size);
@@ -162,6 +175,8 @@ static inline int publish(struct shmring_queue *queue, const struct shmring_buff
     }
     int result = publish_locked(queue, records, count, spare);
     shmring_unlock(&queue->header->tail, result == 0);
+    if (shmring_is_exact(queue) && queue->role == SHMRING_BOTH_ENDS)
+        shmring_refresh_doorbell(queue, 0); /* if we were stopped, a consumer may have given up on our lock */
     return result;
 }
 
@@ -291,6 +306,7 @@ static int64_t take_and_free(struct shmring_queue *queue, uint64_t most, enum pu
 /* If the lock is busy, its holder is doing the same. */
 void shmring_drop_all(struct shmring_queue *queue)
 {
+    shmring_wait_for_lock(queue, &queue->header->head, 0);
     while (take_and_free(queue, RING_BLOCK_SIZE, TO_DROP) > 0)
         ;
 }

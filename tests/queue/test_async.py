@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import math
 import operator
 import os
@@ -148,6 +149,15 @@ def test_a_task_waits_beside_the_programs_own_reader(queue):
         return await seen.wait()
 
     assert run(main())
+
+
+def test_an_abandoned_loop_leaves_no_descriptor(queue):
+    before, loop = descriptors(), asyncio.new_event_loop()
+    loop.set_exception_handler(lambda *_: None)
+    loop.run_until_complete(asyncio.wait([loop.create_task(queue.aget())], timeout=0.01))
+    loop.close()
+    gc.collect()
+    assert descriptors() <= before
 
 
 def test_aget_works_under_gevent():

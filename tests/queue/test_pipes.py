@@ -17,6 +17,7 @@ from support import (
     descriptors,
     is_readable,
     run_script,
+    run_to_end,
     running,
     wait_until,
     wait_until_asleep,
@@ -198,6 +199,13 @@ def test_a_fast_sender_is_held_back_but_any_message_fits(size):
     pytest.raises(EOFError, reader.recv)
 
 
+def test_a_sentinel_passes_a_full_pipe():
+    reader, writer = shmring.Pipe(duplex=False)
+    writer.send(bytes(2 * MIB))
+    run_to_end(writer.send, None)
+    assert [reader.recv(), reader.recv()] == [bytes(2 * MIB), None]
+
+
 def test_both_directions_can_be_full_at_once():
     ends, got = shmring.Pipe(), [[], []]
 
@@ -244,6 +252,39 @@ def test_dropped_ends_leave_nothing_even_with_a_kept_array():
     pytest.raises(EOFError, second.recv)
     del second
     assert descriptors() <= before and kept.sum() == 10_000
+
+
+def test_a_kept_array_does_not_keep_what_nobody_can_read():
+    first, second = shmring.Pipe()
+    file = os.dup(first._hold()[1][0])
+    first.send(np.ones(10_000))
+    kept = second.recv()
+    first.send(np.ones(MIB))
+    second.send(np.ones(MIB))
+    first.close()
+    second.close()
+    assert os.fstat(file).st_blocks * 512 < MIB and kept.all()
+    os.close(file)
+
+
+def test_closing_one_copy_of_an_end_leaves_its_messages_to_the_other():
+    first, second = shmring.Pipe()
+    first.send("unread")
+    first.close()
+    run_to_end(second.close)
+    assert second.recv() == "unread"
+
+
+def test_a_child_does_not_inherit_an_end_that_is_being_closed():
+    ours, theirs = shmring.Pipe()
+    reader = threading.Thread(target=pytest.raises, args=(OSError, ours.recv))
+    reader.start()
+    time.sleep(0.15)
+    ours.close()
+    with running(time.sleep, PATIENCE, exitcode=-signal.SIGKILL) as child:
+        assert theirs.poll(PATIENCE / 2)
+        child.kill()
+    reader.join(PATIENCE)
 
 
 def double_all(requests, replies):

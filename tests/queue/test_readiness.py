@@ -3,6 +3,7 @@
 import multiprocessing.connection
 import os
 import random
+import resource
 import selectors
 import signal
 import socket
@@ -185,3 +186,31 @@ def test_a_named_queue_has_a_fifo_only_while_somebody_watches_it():
         queue.unlink(), count()
     """
     assert run_script(script, *with_mounts("mount -t tmpfs none /dev/shm")) == "1 2 2 1 2 0"
+
+
+def test_a_cancelled_task_leaves_no_fifo():
+    script = """
+        import asyncio, os, shmring
+        async def main():
+            queue = shmring.Queue(name="frames")
+            task = asyncio.create_task(queue.aget())
+            await asyncio.sleep(0.01)
+            task.cancel(), queue.close(), queue.unlink()
+            await asyncio.wait([task])
+            print(os.listdir("/dev/shm"))
+        asyncio.run(main())
+    """
+    assert run_script(script, *with_mounts("mount -t tmpfs none /dev/shm")) == "[]"
+
+
+def test_a_put_that_could_not_wake_a_watcher_raises(name):
+    def put_with_no_descriptor_free():
+        producer = shmring.Queue.attach(name)
+        producer.stats()
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))
+        pytest.raises(OSError, producer.put, 1).match("open files")
+
+    with shmring.Queue(name=name) as queue:
+        queue.fileno()
+        run_to_end(put_with_no_descriptor_free)
+        assert queue.empty()

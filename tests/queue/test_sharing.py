@@ -124,6 +124,7 @@ def kill_the_receiver(carriers):
         lambda carriers: carriers[0].put("newer"),
         kill_the_receiver,
         list.clear,
+        lambda carriers: carriers[0].close(),
     ],
 )
 def test_a_message_that_is_never_received_lets_go_of_its_channel(lose):
@@ -134,6 +135,29 @@ def test_a_message_that_is_never_received_lets_go_of_its_channel(lose):
     lose(carriers)
     assert ours.poll(PATIENCE)
     pytest.raises(EOFError, ours.recv)
+
+
+@pytest.mark.parametrize("sender_closes", [False, True])
+def test_a_reply_address_ends_with_the_worker_that_never_read_it(sender_closes):
+    (ours, theirs), (answers, reply) = shmring.Pipe(), shmring.Pipe()
+    with running(
+        lambda: (reply.close(), ours.close(), time.sleep(PATIENCE)), exitcode=-signal.SIGKILL
+    ) as worker:
+        theirs.close()
+        ours.send(reply)
+        reply.close()
+        if sender_closes:
+            ours.close()
+        worker.kill()
+    assert answers.poll(PATIENCE)
+    pytest.raises(EOFError, answers.recv)
+
+
+def test_dropped_addresses_do_not_pile_up():
+    queue, before = shmring.Queue(1, overflow="drop_oldest"), descriptors()
+    for _ in range(300):
+        queue.put(shmring.Pipe()[0])
+    assert descriptors() < before + 100
 
 
 def test_a_loan_outlasts_the_senders_close_and_a_slow_receiver():

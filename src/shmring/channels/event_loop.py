@@ -36,17 +36,18 @@ async def _sleep_on_doorbell(queue: "_core.Endpoint[Any]", putting: bool, second
             loop.call_soon_threadsafe(wake)
 
     # A loop has one callback for each descriptor, and the program may be watching `fileno()` itself.
-    descriptor = os.dup(queue._doorbell)
-    queue._on_close.append(wake_from_any_thread)
+    hold, descriptor = queue._hold(), os.dup(queue._doorbell)
+    queue._on_close.add(wake_from_any_thread)
     timer = loop.call_later(seconds, wake)
     try:
         watch(descriptor, wake)
         await woken
     finally:
-        queue._on_close.remove(wake_from_any_thread)
+        queue._on_close.discard(wake_from_any_thread)
         timer.cancel()
         unwatch(descriptor)
         os.close(descriptor)
+        del hold  # if the queue has been closed, that now takes effect
 
 
 async def _wait(queue: "_core.Endpoint[Any]", putting: bool, time_left: Callable[[], float]) -> None:

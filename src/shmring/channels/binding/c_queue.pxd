@@ -83,4 +83,5 @@ cdef extern from "queue/pipe.h" nogil:
     int shmring_connection_open(shmring_connection **connection, int fd, int socket, unsigned side)
     void shmring_connection_detach(shmring_connection *connection)
     void shmring_connection_close(shmring_connection *connection)
+    bint shmring_drop_unreadable(shmring_connection *connection)
     int shmring_send(shmring_connection *connection, const shmring_buffer *record)

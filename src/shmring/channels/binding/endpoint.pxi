@@ -4,10 +4,7 @@
 
 
 cdef class Endpoint(Channel):
-    cdef list on_close  # callbacks of those who wait in an event loop
-
-    def __cinit__(self):
-        self.on_close = []
+    cdef object on_close  # a WeakSet of callbacks, once a task has waited in an event loop
 
     def put(self, obj, block=True, timeout=None):
         """Add a snapshot of `obj`, which is in the queue when this returns and outlives its sender.
@@ -60,7 +57,7 @@ cdef class Endpoint(Channel):
         handle = self.enter()
         try:
             left -= self.take(handle, decoder, left, seconds)
-            if lingering:
+            if lingering and block:
                 left = gather(self, handle, decoder, left, lingering)
             return decode_batch(self, handle, decoder, left)
         finally:
@@ -122,7 +119,7 @@ cdef class Endpoint(Channel):
         """End this object's use of the queue. Its messages, and the arrays that it returned, live on."""
         if self.handle is not None:
             self.handle.close()
-        for callback in self.on_close[:]:
+        for callback in list(self.on_close or ()):
             callback()
 
     def _draft(self, shape, dtype=float, order="C"):
@@ -213,6 +210,8 @@ cdef class Endpoint(Channel):
 
     @property
     def _on_close(self):
+        if self.on_close is None:
+            self.on_close = import_module("weakref").WeakSet()
         return self.on_close
 
     @property

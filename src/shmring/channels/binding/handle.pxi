@@ -1,6 +1,8 @@
 # A channel's C handle: waiting on it, and returning the records that a get could not read.
 # Needs: binding/errors, binding/segment, codec/decode
 
+cdef list closing_handles = []  # closed, but with calls still in progress
+
 
 cdef inline double timeout_of(block, timeout) except? -1:
     cdef double seconds = INFINITY
@@ -29,6 +31,7 @@ cdef class Handle(Segment):
     # Records that could be neither read nor returned, and the participant whose next messages they are.
     cdef shmring_buffer held
     cdef uint32_t holder
+    cdef bint is_listed  # in `closing_handles`
 
     def __dealloc__(self):
         shmring_buffer_free(&self.held)
@@ -46,7 +49,14 @@ cdef class Handle(Segment):
         self.copy_out, self.max_row_bytes = self.inbox.settings.copy_out, self.inbox.settings.max_row_bytes
         return self
 
+    cdef void drop_unreadable(self) noexcept:
+        if self.connection:
+            shmring_drop_unreadable(self.connection)
+
     cdef void detach(self) noexcept:
+        if self.is_listed:
+            self.is_listed = False
+            closing_handles.remove(self)
         if self.connection:
             shmring_connection_detach(self.connection)
         else:
@@ -67,6 +77,8 @@ cdef class Handle(Segment):
         self.forget_inherited_calls()
         if self.calls:
             shmring_interrupt(self.inbox)
+            closing_handles.append(self)
+            self.is_listed = True
         self.calls += 1
         if self.holds_records():
             shmring_put_back(self.inbox, &self.held, 0, shmring_now() + SHMRING_LOCK_GRACE)
@@ -159,3 +171,15 @@ cdef class Handle(Segment):
             self.held, records[0] = records[0], self.held
             self.holder = self.memory.id
             shmring_interrupt(self.inbox)  # other threads may be waiting
+
+
+def _finish_closing():
+    """A forked child does not have the threads that would, and must not keep a pipe's end open."""
+    cdef Handle handle
+    for handle in closing_handles[:]:
+        handle.forget_inherited_calls()
+        if not handle.calls:
+            handle.detach()
+
+
+os.register_at_fork(after_in_child=_finish_closing)

@@ -45,6 +45,9 @@ cdef class Segment:
     cdef void detach(self) noexcept:
         """The channel gives up its descriptors."""
 
+    cdef void drop_unreadable(self) noexcept:
+        """The channel frees the messages whose only reader has gone."""
+
     cdef inline void trim(self) noexcept:
         if shmring_trim_is_due(self.memory):
             with nogil:

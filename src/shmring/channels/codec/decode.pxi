@@ -310,6 +310,10 @@ cdef class Decoder:
             return self.read_remembered(tag - REMEMBERED)
         if tag == INSTANCE:
             return self.read_instance(False)
+        cdef uint64_t natural
+        if tag == UINT64:
+            self.read_into(&natural, 8)
+            return natural
         if tag == GLOBAL:
             return self.read_global()
         if tag == REDUCED:

@@ -8,7 +8,7 @@ cdef enum:
     DEEPEST = 100  # deeper nesting is left to pickle, which knows the recursion limit
     SHORTEST_REMEMBERED = 64  # shorter strings cost less to repeat than to look up
 
-cdef object AsTensor = tensors.AsTensor, UNSET = object()
+cdef object AsTensor = tensors.AsTensor, UNSET = object(), LARGEST_UINT64 = UINT64_MAX
 cdef bint PICKLE_KEEPS_AXIS_ORDER = not pickle.loads(
     pickle.dumps(np.empty((2, 2, 2)).swapaxes(0, 1), 5)).flags.c_contiguous
 
@@ -40,12 +40,19 @@ cdef class Describer(Writer):
         self.write_name(GLOBAL, name)
         return self.write_items(arguments, TUPLE, depth)
 
+    @cython.final
+    cdef int write_large_int(self, number) except -1:
+        if not 0 < number <= LARGEST_UINT64:
+            return self.write_call(("builtins", "int"), (hex(number), 16), 0, 0)
+        cdef uint64_t natural = number
+        return self.write_fixed(UINT64, &natural, 8)
+
     cdef inline int write_int(self, number) except -1:
         cdef int overflow
         cdef int64_t wide = PyLong_AsLongLongAndOverflow(number, &overflow)
         cdef int32_t narrow = <int32_t>wide
         if overflow:
-            return self.write_call(("builtins", "int"), (hex(number), 16), 0, 0)
+            return self.write_large_int(number)
         return self.write_fixed(INT32, &narrow, 4) if narrow == wide else self.write_fixed(INT64, &wide, 8)
 
     cdef inline int write_key(self, PyObject *key, int depth) except -1:

@@ -7,6 +7,7 @@ cdef enum Tag:  # the decoder relies on those up to FLOAT, and then those up to 
     TRUE
     INT32
     INT64
+    UINT64
     FLOAT
     BYTES  # length, data
     BYTEARRAY  # length, data

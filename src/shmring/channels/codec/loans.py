@@ -20,6 +20,8 @@ Receipt = tuple[bytes, bytes]  # the sender's address, and the secret that names
 _REQUEST = struct.Struct("16si")  # the secret, and which descriptor
 _SETTLE = -1
 _IDLE_SECONDS = 1.0
+_REQUEST_SECONDS = 0.05  # a receiver that takes longer must not delay the others, and asks again
+_FEW_LOANS = 16
 _BACKLOG = 4096
 
 
@@ -43,6 +45,7 @@ class _Lender:
         self._lock = threading.RLock()
         self._listener: socket.socket | None = None
         self.loans: dict[bytes, Loan] = {}
+        self._loans_after_check = 0
 
     def forget_parent(self) -> None:
         if self._listener is not None:
@@ -50,6 +53,8 @@ class _Lender:
         self._lock, self._listener, self.loans = threading.RLock(), None, {}
 
     def add(self, loan: "Loan") -> Receipt:
+        if len(self.loans) > 2 * self._loans_after_check + _FEW_LOANS:  # each may hold descriptors
+            self._end_orphaned_loans()
         with self._lock:
             if self._listener is None:
                 self._start()
@@ -93,9 +98,10 @@ class _Lender:
             with suppress(OSError, MemoryError):  # if in doubt, it stays
                 if loan.peek_message and secret not in loan.peek_message():
                     self.loans.pop(secret, None)
+        self._loans_after_check = len(self.loans)
 
     def _answer(self, connection: socket.socket) -> None:
-        connection.settimeout(_IDLE_SECONDS)
+        connection.settimeout(_REQUEST_SECONDS)
         secret, number = _REQUEST.unpack(connection.recv(_REQUEST.size))
         if number == _SETTLE:
             self.loans.pop(secret, None)

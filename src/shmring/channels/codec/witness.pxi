@@ -7,6 +7,7 @@
 @cython.internal
 cdef class Witness:
     cdef shmring_segment *memory
+    cdef Segment segment
     cdef object __weakref__
 
     def __dealloc__(self):
@@ -16,6 +17,7 @@ cdef class Witness:
     def peek(self, uint64_t block):
         """The start of a block, or nothing if it is free or nobody has the channel open."""
         cdef char[128] start
+        self.segment.drop_unreadable()
         return start[:check(shmring_witness_peek(self.memory, block, start, sizeof(start)))]
 
 
@@ -25,5 +27,6 @@ cdef witness_of(Segment segment):
     if witness is None:
         witness = Witness.__new__(Witness)
         check(shmring_witness_open(&witness.memory, segment.memory))
+        witness.segment = segment
         segment.witness = PyWeakref_NewRef(witness, None)
     return witness
