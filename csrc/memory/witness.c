@@ -16,12 +16,16 @@ void shmring_mark_open(int fd) { shmring_presence_mark(fd, (struct shmring_range
 int shmring_witness_open(struct shmring_segment **witness, const struct shmring_segment *segment)
 {
     int fd = shmring_file_reopen(segment->fd, O_RDWR);
-    return fd < 0 ? fd : shmring_segment_open(witness, segment->channel, fd, false);
+    int error = fd < 0 ? fd : shmring_segment_open(witness, segment->channel, fd, false);
+    if (!error)
+        (*witness)->is_named = segment->is_named;
+    return error;
 }
 
 int64_t shmring_witness_peek(struct shmring_segment *witness, uint64_t id, void *data, size_t size)
 {
-    if (!shmring_file_status(witness->fd).has_name && !shmring_presence_find(witness->fd, OPEN_MARK, 1))
+    bool has_name = witness->is_named && shmring_file_status(witness->fd).has_name; /* gVisor says so of a memfd */
+    if (!has_name && !shmring_presence_find(witness->fd, OPEN_MARK, 1))
         return 0;
     int error = shmring_join(witness);
     if (error || (error = shmring_map_table(witness, id)))

@@ -21,7 +21,6 @@ struct shmring_queue {
     struct shmring_settings settings;
     uint64_t index; /* among the queues of its file */
     enum shmring_role role;
-    bool is_named;
     /* A named queue's is -1 until this process listens. Relaxed: it is set under LOCK, or with no call running. */
     _Atomic int doorbell;
     uint64_t abandoned; /* the messages that were freed when the last process closed the queue */

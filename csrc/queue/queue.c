@@ -24,7 +24,7 @@ void shmring_bind(struct shmring_queue *queue, struct shmring_segment *segment, 
     queue->settings = queue->header->settings;
     queue->index = index;
     queue->role = role;
-    queue->is_named = doorbell < 0;
+    segment->is_named = doorbell < 0;
     SET_RELAXED(queue->doorbell, doorbell);
     if (!index)
         shmring_mark_open(segment->fd);
@@ -112,7 +112,7 @@ void shmring_detach(struct shmring_queue *queue)
 {
     int doorbell = RELAXED(queue->doorbell);
     SET_RELAXED(queue->doorbell, -1);
-    if (queue->is_named) {
+    if (queue->segment->is_named) {
         shmring_file_close(&doorbell);
         if (RELAXED(queue->header->readiness.name)) /* a hint */
             shmring_doorbell_remove_unused();

@@ -50,6 +50,7 @@ cdef extern from "memory/segment.h" nogil:
     struct shmring_segment:
         int fd
         uint32_t id
+        bint is_named
     int shmring_join(shmring_segment *segment)
 
 cdef extern from "memory/block.h" nogil:

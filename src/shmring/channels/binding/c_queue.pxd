@@ -11,7 +11,6 @@ cdef extern from "queue/queue.h" nogil:
         shmring_settings settings
         shmring_segment *segment
         int doorbell
-        bint is_named
         uint64_t abandoned
     struct shmring_stats:
         uint64_t depth, queued_bytes, leased_bytes, committed_bytes, pickled, oversize, put_waits, get_waits

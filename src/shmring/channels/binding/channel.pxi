@@ -168,7 +168,7 @@ cdef class Channel:
         """Returns an object that keeps the descriptors open, even after `close()`, and a list of them."""
         handle = self.enter()
         try:
-            own_doorbell = [] if handle.inbox.is_named else [handle.inbox.doorbell]
+            own_doorbell = [] if handle.memory.is_named else [handle.inbox.doorbell]
             return Hold(handle), [handle.memory.fd, *own_doorbell]
         finally:
             handle.leave()
