@@ -42,7 +42,7 @@ lint:
 	ruff format --check .
 	cython-lint src
 	mypy
-	cd $(VENV) && python -m mypy.stubtest shmring.channels._core shmring.records._framing \
+	cd $(VENV) && python -m mypy.stubtest shmring.channels._core shmring.pool._dispatch shmring.records._framing \
 	    shmring.loader.collate._collate shmring.loader.resume._inspect
 	for file in csrc/*/*.c; do \
 	    $(CC) -std=c11 -O2 -Wall -Wextra -Wconversion -Wshadow -Werror -Icsrc -c $$file -o /dev/null || exit 1; \

@@ -34,6 +34,7 @@ setup(
     ext_modules=cythonize(
         [
             extension("channels._core", "os", "memory", "queue", "copy"),
+            extension("pool._dispatch"),
             extension("loader.collate._collate", "copy"),
             extension("loader.resume._inspect"),
             extension("records._framing", "records"),

@@ -1,7 +1,7 @@
 """Datasets for the loader tests, importable by spawned workers."""
 
-import os
 import random
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -85,5 +85,8 @@ def flat(batches):
 
 
 def child_pids():
-    tasks = Path("/proc/self/task")
-    return {pid for task in os.listdir(tasks) for pid in (tasks / task / "children").read_text().split()}
+    """A thread that ends meanwhile hands its children to another, so the list is then read again."""
+    while True:
+        with suppress(FileNotFoundError, ProcessLookupError):
+            tasks = Path("/proc/self/task").iterdir()
+            return {pid for task in tasks for pid in (task / "children").read_text().split()}

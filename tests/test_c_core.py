@@ -10,7 +10,8 @@ import pytest
 ROOT = Path(__file__).parent.parent
 WARNINGS = ["-Wall", "-Wextra", "-Werror"]
 CORE = ["os", "memory", "queue", "copy"]
-PROGRAMS = {"test_core": CORE, "test_records": ["records"], "test_kill": CORE, "test_kill_doorbells": CORE}
+KILL_TESTS = ["test_kill", "test_kill_doorbells", "test_kill_receipts"]
+PROGRAMS = {"test_core": CORE, "test_records": ["records"], **dict.fromkeys(KILL_TESTS, CORE)}
 KILL_POINTS = sorted(
     {
         name
@@ -70,9 +71,7 @@ def test_on_arm64(program, tmp_path):
 @pytest.fixture(scope="module")
 def kill_tests(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kill")
-    return [
-        build(folder, program, "-DSHMRING_KILL_POINTS") for program in ("test_kill", "test_kill_doorbells")
-    ]
+    return [build(folder, program, "-DSHMRING_KILL_POINTS") for program in KILL_TESTS]
 
 
 @pytest.mark.parametrize("point", KILL_POINTS)

@@ -12,7 +12,7 @@ C_DIR, PACKAGE = ROOT / "csrc", ROOT / "src/shmring"
 EXTENSION = PACKAGE / "channels"
 
 C_LAYERS = {"os": set(), "memory": {"os"}, "queue": {"os", "memory"}, "copy": set(), "records": set()}
-PYTHON_LAYERS = ["channels", "context", "workers", "records", "loader", "torch", "__init__", "bench"]
+PYTHON_LAYERS = ["channels", "workers", "pool", "context", "records", "loader", "torch", "__init__", "bench"]
 IMPORT = re.compile(r"^ *from (\.+)([\w.]*) c?import (\([^)]*\)|.*)", re.MULTILINE)
 DEFINITION = re.compile(r"^cdef (?:class (\w+)|[^=(\n]*?(\w+)\()", re.MULTILINE)
 

@@ -72,7 +72,8 @@ def test_every_public_name_has_a_docstring():
             value = getattr(module, name)
             members = inspect.getmembers(value, inspect.isroutine) if inspect.isclass(value) else []
             assert value.__doc__, name
-            assert not [member for member, method in members if member[0] != "_" and not method.__doc__]
+            undocumented = {member for member, method in members if member[0] != "_" and not method.__doc__}
+            assert undocumented <= {"Process"}  # a hook of the standard Pool
 
 
 def test_the_queue_is_generic_and_typed():

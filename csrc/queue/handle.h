@@ -23,7 +23,8 @@ struct shmring_queue {
     enum shmring_role role;
     /* A named queue's is -1 until this process listens. Relaxed: it is set under LOCK, or with no call running. */
     _Atomic int doorbell;
-    uint64_t abandoned; /* the messages that were freed when the last process closed the queue */
+    uint64_t abandoned;        /* the messages that were freed when the last process closed the queue */
+    _Atomic uint64_t *receipt; /* or NULL: see numbers.h */
     struct shmring_pace put_pace, get_pace;
 };
 

@@ -267,6 +267,8 @@ static inline int64_t take_locked(struct shmring_queue *queue, struct shmring_bu
                 break;
         }
     }
+    if (queue->receipt && count) /* RECEIPT: whoever reads it sees all that we did with the message before */
+        atomic_store_explicit(queue->receipt, taken + count, memory_order_release);
     if (purpose == TO_MAKE_WAY)
         cursor.dropped += count;
     if (count || *spent != NO_BLOCK)

@@ -14,6 +14,8 @@ __all__ = [
     "Full",
     "JoinableQueue",
     "Pipe",
+    "Pool",
+    "ProcessPoolExecutor",
     "Queue",
     "RowSizeWarning",
     "ShutDown",
@@ -29,9 +31,19 @@ __all__ = [
 if TYPE_CHECKING:
     from .channels.pipe import Pipe, SimpleQueue
     from .context import get_context
-    from .loader import DataLoader, WorkerDied, default_collate, get_worker_info, multiprocess_reader
+    from .loader import DataLoader, default_collate, get_worker_info, multiprocess_reader
+    from .pool.executor import ProcessPoolExecutor
+    from .pool.pool import Pool
+    from .workers import WorkerDied
 else:
-    _HOMES = {"Pipe": ".channels.pipe", "SimpleQueue": ".channels.pipe", "get_context": ".context"}
+    _HOMES = {
+        "Pipe": ".channels.pipe",
+        "SimpleQueue": ".channels.pipe",
+        "get_context": ".context",
+        "Pool": ".pool.pool",
+        "ProcessPoolExecutor": ".pool.executor",
+        "WorkerDied": ".workers",
+    }
 
     def __getattr__(name):
         # These load on first use: a program that only needs the queue should start at once.

@@ -1,15 +1,17 @@
 """multiprocessing contexts whose channels are ours."""
 
+from collections.abc import Callable, Iterable
 from multiprocessing import context
 from multiprocessing import get_context as _standard_context  # a program may put ours in its place
 from typing import Any
 
 from .channels import JoinableQueue, Queue
 from .channels.pipe import Connection, Pipe, SimpleQueue
+from .pool.pool import Pool
 
 
 class Context(context.BaseContext):
-    """A context like multiprocessing's own, but for its queues and pipes."""
+    """A context like multiprocessing's own, but for its queues, pipes and pool."""
 
     def Pipe(self, duplex: bool = True) -> tuple[Connection, Connection]:
         return Pipe(duplex)
@@ -22,6 +24,15 @@ class Context(context.BaseContext):
 
     def SimpleQueue(self) -> SimpleQueue[Any]:  # type: ignore[override]
         return SimpleQueue()
+
+    def Pool(
+        self,
+        processes: int | None = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+        maxtasksperchild: int | None = None,
+    ) -> Pool:
+        return Pool(processes, initializer, initargs, maxtasksperchild, self)
 
     def get_context(self, method: str | None = None) -> "Context":  # type: ignore[override]
         return self if method is None else get_context(method)

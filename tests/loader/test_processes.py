@@ -259,17 +259,16 @@ class Divider:
         pass
 
 
-def test_one_worker_of_a_pool_can_be_replaced():
+def test_a_pool_reports_replies_errors_and_deaths():
     def finish(*tasks):
         wait_until(lambda: pool.receive(True) is None or all(task.is_done for task in tasks))
 
     pool = WorkerPool("divider", 2, Divider)
-    tasks = done, fatal, behind, other = Task(2), Task("die"), Task(0), Task(4, 1)
+    tasks = done, failing, other = Task(2), Task(0), Task(4, 1)
     for task in tasks:
         pool.submit(task)
+    finish(*tasks)
+    pool.submit(fatal := Task("die"))
     pytest.raises(WorkerDied, finish, fatal).match("divider 0 .* code 3")
-    assert pool.replace(0) == [fatal, behind]
-    pool.submit(behind)
-    finish(behind, other)
     pool.stop()
-    assert (done.reply, other.reply, type(behind.error)) == (0.5, 0.25, ZeroDivisionError)
+    assert (done.reply, other.reply, type(failing.error)) == (0.5, 0.25, ZeroDivisionError)

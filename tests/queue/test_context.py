@@ -48,7 +48,7 @@ def test_the_standard_executor(ours):
 
 
 def test_the_standard_pool(ours):
-    with ours.Pool(2, maxtasksperchild=60) as pool:
+    with multiprocessing.pool.Pool(2, maxtasksperchild=60, context=ours) as pool:
         assert [each.sum() for each in pool.imap(np.ones, range(0, MIB, 8000))] == [*range(0, MIB, 8000)]
         pytest.raises(ValueError, pool.apply, int, ["x"])
         pytest.raises(multiprocessing.pool.MaybeEncodingError, pool.apply, eval, ["lambda: 0"])

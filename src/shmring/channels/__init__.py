@@ -4,7 +4,7 @@ messages into records and back."""
 import sys
 
 from ._core import Endpoint as _Endpoint
-from ._core import wait
+from ._core import Exchange, wait
 from .codec.tensors import AsTensor, carrier_of
 from .codec.tensors import rebuild as rebuild_tensor
 from .errors import RowSizeWarning, ShutDown, is_shortage
@@ -22,6 +22,7 @@ skip = _Endpoint._skip
 
 __all__ = [
     "AsTensor",
+    "Exchange",
     "JoinableQueue",
     "Queue",
     "RowSizeWarning",

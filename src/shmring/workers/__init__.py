@@ -1,4 +1,4 @@
-"""Worker processes: starting, watching, replacing and stopping them, and their requests and replies."""
+"""Worker processes: starting, watching and stopping them, and their requests and replies."""
 
 from .errors import PackedError, WorkerDied, pack, unpack
 from .pool import Task, WorkerPool

@@ -137,12 +137,6 @@ class WorkerPool:
                 work = self._describe(list(self._unfinished(worker).values()))
                 raise WorkerDied(f"{self._name} {worker} {self._processes.describe_exit(worker)}{work}")
 
-    def replace(self, worker: int) -> list[Task]:
-        """Starts a new process in place of one worker, and returns the tasks that the old one left."""
-        with self._requests[worker]:
-            self._start(worker)
-        return [self._in_flight.pop(task_id) for task_id in self._unfinished(worker)]
-
     def stop(self) -> None:
         """Each worker finishes the request that it is on, and drops the rest."""
         self._processes.stop()

@@ -60,28 +60,32 @@ def _job_signals_held_back(start_method: str) -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _kill(pid: int) -> None:
+def _kill(pid: int, number: int = signal.SIGKILL) -> None:
     with suppress(ProcessLookupError):
-        os.kill(pid, signal.SIGKILL)
+        os.kill(pid, number)
 
 
 class _Child:
     """Anyone may reap it first: another thread, a SIGCHLD handler, or the kernel if SIGCHLD is ignored."""
 
-    def __init__(self, context: Any, target: Callable[..., None], arguments: tuple[Any, ...]) -> None:
+    def __init__(
+        self, context: Any, ignores_sigterm: bool, target: Callable[..., None], arguments: tuple[Any, ...]
+    ) -> None:
         self._start_method = context.get_start_method()
         self._has_exited = False
         their_end, self._pipe = multiprocessing.Pipe(duplex=False)
         _parent_pipes.add(self._pipe)
-        self._process = context.Process(
-            target=run_child, args=(their_end, self._start_method, target, *arguments), daemon=True
+        self.process = context.Process(
+            target=run_child,
+            args=(their_end, self._start_method, ignores_sigterm, target, *arguments),
+            daemon=True,
         )
         try:
             with their_end, _job_signals_held_back(self._start_method):
-                self._process.start()
-                _processes.add(self._process)
-                # The child ignores SIGTERM, and programs terminate whatever `active_children()` lists.
-                self._process._popen.terminate = partial(_kill, self._process.pid)
+                self.process.start()
+                _processes.add(self.process)
+                if ignores_sigterm:  # programs terminate whatever `active_children()` lists
+                    self.process._popen.terminate = partial(_kill, self.process.pid)
         except BaseException:
             self.release()
             raise
@@ -93,13 +97,13 @@ class _Child:
 
     def _look(self) -> bool:
         if self._start_method == "forkserver":
-            code = self._process.exitcode
+            code = self.process.exitcode
             return code is not None and (code != _FORK_SERVER_GONE or self._pipe_closes_within(0))
         try:
-            os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         except ChildProcessError:
             return True
-        return self._process.exitcode is not None
+        return self.process.exitcode is not None
 
     def has_exited(self) -> bool:
         self._has_exited = self._has_exited or self._look()
@@ -113,22 +117,22 @@ class _Child:
                 time.sleep(pause)
                 pause = min(1.5 * pause, 0.01)
 
-    def kill(self) -> None:
+    def kill(self, number: int = signal.SIGKILL) -> None:
         if not self.has_exited():
-            _kill(self._process.pid)
+            _kill(self.process.pid, number)
 
     def release(self) -> None:
-        _unlist(self._process)
+        _unlist(self.process)
         _parent_pipes.discard(self._pipe)
         self._pipe.close()
 
     @property
     def exit_code(self) -> int | None:
-        code: int | None = self._process.exitcode
+        code: int | None = self.process.exitcode
         return code
 
     def describe_exit(self) -> str:
-        code, exited = self.exit_code, f"(pid {self._process.pid}) exited unexpectedly"
+        code, exited = self.exit_code, f"(pid {self.process.pid}) exited unexpectedly"
         if code is None:
             return f"{exited}; the program ignores or handles SIGCHLD, so the cause is unknown"
         if code >= 0:
@@ -171,9 +175,14 @@ class ProcessGroup:
     Stopping calls `ask_to_stop`, which should make them return, and `clean_up` once they have gone."""
 
     def __init__(
-        self, context: BaseContext | None, ask_to_stop: Callable[[], None], clean_up: Callable[[], None]
+        self,
+        context: BaseContext | None,
+        ask_to_stop: Callable[[], None] = lambda: None,
+        clean_up: Callable[[], None] = lambda: None,
+        ignores_sigterm: bool = True,
     ) -> None:
         self._context = context or multiprocessing.get_context()
+        self._ignores_sigterm = ignores_sigterm
         self.is_running = True  # false once stopped, and in any process but the one that made it
         _groups.add(self)
         self._children: dict[int, _Child] = {}
@@ -183,10 +192,30 @@ class ProcessGroup:
         )
 
     def start(self, number: int, target: Callable[..., None], *arguments: Any) -> None:
-        """Runs `target` as child `number`, after killing any child that has that number."""
-        if number in self._children:
-            _end([self._children.pop(number)])
-        self._children[number] = _Child(self._context, target, arguments)
+        """Runs `target` as child `number`, which must be free."""
+        self._children[number] = _Child(self._context, self._ignores_sigterm, target, arguments)
+
+    def remove(self, number: int) -> None:
+        """Frees the number of a child that has exited."""
+        self._children.pop(number).release()
+
+    def members(self) -> list[Any]:
+        return [child.process for child in self._children.copy().values()]
+
+    def sentinels(self) -> dict[int, int]:
+        """The children's numbers, by a descriptor that is readable when the child is about to exit."""
+        return {child.process.sentinel: number for number, child in self._children.items()}
+
+    def await_exit(self, number: int) -> None:
+        """For a child whose sentinel is readable. One that has only closed it is killed."""
+        child = self._children[number]
+        child.wait(time.monotonic() + _GRACE)
+        child.kill()
+        child.wait(time.monotonic() + _GRACE)
+
+    def signal_all(self, number: int) -> None:
+        for child in self._children.values():
+            child.kill(number)
 
     def stop(self) -> None:
         self._finalizer()

@@ -13,12 +13,19 @@ cdef extern from "os/failure.h" nogil:
     shmring_failure shmring_take_failure(int status)
 
 cdef extern from "os/file.h" nogil:
+    struct shmring_new_file:
+        int fd
+    int shmring_file_create(shmring_new_file *file, bint will_have_name)
+    int shmring_file_allocate(int fd, uint64_t offset, uint64_t size)
     int shmring_file_open(const char *name)
 
 cdef extern from "os/guarded_copy.h" nogil:
     int shmring_guarded_gather(char *to, const char **runs, size_t count, size_t size)
 
 cdef extern from "os/mapping.h" nogil:
+    int shmring_map(int fd, uint64_t offset, uint64_t size, char **address)
+    void shmring_unmap(void *address, uint64_t size)
+    bint shmring_remap_private(int fd, uint64_t offset, uint64_t size, void *address)
     void shmring_prefault(void *address, uint64_t size)
 
 cdef extern from "copy/copy.h" nogil:
@@ -45,6 +52,7 @@ cdef extern from "memory/record.h" nogil:
 
 cdef extern from "memory/segment.h" nogil:
     enum:
+        SHMRING_BLOCK_INTERNAL
         SHMRING_BLOCK_ONE_OFF
         SHMRING_BLOCK_OPTIONAL
     struct shmring_segment:
@@ -54,6 +62,7 @@ cdef extern from "memory/segment.h" nogil:
     int shmring_join(shmring_segment *segment)
 
 cdef extern from "memory/block.h" nogil:
+    int shmring_map_blocks(shmring_segment *segment, uint64_t id)
     char *shmring_block_address(shmring_segment *segment, uint64_t id)
     void shmring_free(shmring_segment *segment, uint64_t id)
     void shmring_free_records(shmring_segment *segment, const shmring_buffer *records, size_t offset)

@@ -84,3 +84,18 @@ cdef extern from "queue/pipe.h" nogil:
     void shmring_connection_close(shmring_connection *connection)
     bint shmring_drop_unreadable(shmring_connection *connection)
     int shmring_send(shmring_connection *connection, const shmring_buffer *record)
+
+cdef extern from "queue/numbers.h" nogil:
+    struct shmring_totals:
+        uint64_t count, bytes
+    struct shmring_receipt:
+        uint64_t number
+        bint is_ready
+    struct shmring_board:
+        shmring_receipt *receipts
+    shmring_totals shmring_put_totals(shmring_queue *queue)
+    shmring_totals shmring_taken_totals(shmring_queue *queue)
+    void shmring_use_receipt(shmring_queue *queue, shmring_receipt *receipt)
+    uint64_t shmring_settle_receipt(shmring_queue *queue, shmring_board *board, size_t count, size_t dead)
+    bint shmring_withdraw(shmring_queue *queue, shmring_board *board, uint64_t number)
+    bint shmring_is_withdrawn(shmring_board *board, uint64_t number)

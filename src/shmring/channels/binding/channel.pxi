@@ -9,6 +9,8 @@ cdef enum Source:
     RAW_BYTES
     A_BUILDER
     A_LABEL_AND_A_BUILDER
+    A_LABEL_AND_A_BOX  # a list that holds the message
+    A_REQUEST  # and what stands in for its repeated arrays
 
 
 cdef inline void start_waiter(shmring_waiter *waiter, double timeout, uint64_t slots) noexcept:
@@ -50,7 +52,8 @@ cdef class Channel:
         return 0
 
     cdef inline int transmit(self, what, Source source, double timeout) except -1:
-        cdef uint64_t count = 1 if source in (ONE_OBJECT, RAW_BYTES, A_BUILDER) else len(<tuple>what)
+        cdef bint is_single = source in (ONE_OBJECT, RAW_BYTES, A_BUILDER, A_REQUEST)
+        cdef uint64_t count = 1 if is_single else len(<tuple>what)
         cdef shmring_waiter waiter
         cdef int status = -1
         start_waiter(&waiter, timeout, count)
@@ -66,6 +69,8 @@ cdef class Channel:
                 encoder.add(handle, what)
             elif source == RAW_BYTES:
                 encoder.add_raw(handle, what)
+            elif source == A_REQUEST:
+                encoder.add_with_stand_ins(handle, (<tuple>what)[0], (<tuple>what)[1])
             elif source == MANY_OBJECTS:
                 for message in <tuple>what:
                     encoder.add(handle, message)
@@ -74,6 +79,11 @@ cdef class Channel:
                     label, what = what
                     encoder.add(handle, label)
                     encoder.describe(what(self._draft))
+                elif source == A_LABEL_AND_A_BOX:
+                    label, what = what
+                    encoder.add(handle, label)
+                    encoder.describe((<list>what)[0])
+                    del (<list>what)[0]
                 else:
                     encoder.describe(call_in_place(handle, what, self._draft))
                 encoder.adopt_drafts(handle)

@@ -6,6 +6,7 @@
 
 cdef enum:
     DEEPEST = 100  # deeper nesting is left to pickle, which knows the recursion limit
+    VERY_LARGE = 4 << 20  # smaller arrays are quicker to copy than to map
     SHORTEST_REMEMBERED = 64  # shorter strings cost less to repeat than to look up
 
 cdef object AsTensor = tensors.AsTensor, UNSET = object(), LARGEST_UINT64 = UINT64_MAX
@@ -17,6 +18,7 @@ cdef bint PICKLE_KEEPS_AXIS_ORDER = not pickle.loads(
 @cython.internal
 cdef class Describer(Writer):
     cdef list loans  # of all the records
+    cdef object stand_in  # if set, it may give an object to send in place of a very large array
     cdef bint is_beside_pickle  # the pickler has already chosen to send these arrays and tensors by value
     cdef uint32_t flags
     cdef uint64_t pickled
@@ -244,6 +246,14 @@ cdef class Describer(Writer):
         self.path[depth] = <PyObject *>argument
         return self.write_parts(checked_parts(argument, reductions.reduce_buffer(argument)), 0, depth + 1)
 
+    @cython.final
+    cdef int write_stood_in_for(self, cnp.ndarray array, uint8_t mark, int depth) except -1:
+        other = None if self.is_beside_pickle or depth >= DEEPEST else self.stand_in(array)
+        if other is None:
+            return self.write_array(array, mark, PICKLE_KEEPS_AXIS_ORDER)
+        self.path[depth] = <PyObject *>array
+        return self.write_reduced(other, mark, depth + 1)
+
     cdef inline int write(self, PyObject *obj, int depth) except -1:
         cdef bint shared = reference_count(obj) > self.unshared_refcount
         held = <object>obj
@@ -286,6 +296,8 @@ cdef class Describer(Writer):
             return self.write_data(obj, PyBytes_AS_STRING(obj), PyBytes_GET_SIZE(obj))
         if type(obj) is cnp.ndarray and has_plain_dtype(<cnp.ndarray>obj):
             if not numpy_type_has_reducer(cnp.ndarray) or self.is_beside_pickle:
+                if self.stand_in is not None and cnp.PyArray_NBYTES(<cnp.ndarray>obj) >= VERY_LARGE:
+                    return self.write_stood_in_for(<cnp.ndarray>obj, mark, depth)
                 return self.write_array(<cnp.ndarray>obj, mark, PICKLE_KEEPS_AXIS_ORDER)
         if depth >= DEEPEST:
             return NEEDS_PICKLE

@@ -135,6 +135,15 @@ cdef class Encoder(Describer):
         self.describe(message)
         return self.seal(segment)
 
+    cdef inline int add_with_stand_ins(self, Segment segment, message, stand_in) except -1:
+        if stand_in is None:
+            return self.add(segment, message)
+        self.stand_in = partial(stand_in, request=object())
+        try:
+            return self.add(segment, message)
+        finally:
+            self.stand_in = None
+
     cdef int add_raw(self, Segment segment, view) except -1:
         """`view` is a contiguous memoryview of bytes."""
         cdef Py_buffer *buffer = PyMemoryView_GET_BUFFER(view)

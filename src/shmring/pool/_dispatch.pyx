@@ -1,0 +1,443 @@
+# cython: binding=False, auto_pickle=False, autotestdict=False
+"""Tasks on their way to the workers, and their results on the way back.
+
+A thread that waits for a result reads the replies itself, which spares it a hand-over from another thread.
+One thread reads at a time, and the others sleep until their task is done or it is their turn. The
+scheduler's thread reads when nobody else does.
+
+There is no lock. Compiled code keeps the GIL, and no signal handler runs in it, except where it waits,
+pickles, unpickles or frees a user's object. So Ctrl-C cannot leave a task half-way between two states."""
+
+cimport cython
+from libc.math cimport INFINITY
+from libc.stdint cimport int64_t, uint64_t
+from posix cimport unistd
+
+import os
+from _thread import allocate_lock
+from collections import deque
+from queue import Empty
+from time import monotonic
+
+from ..channels import ShutDown
+
+cdef enum:
+    # Beyond two tasks for each worker, this much is sent ahead. The rest waits here, and is not yet copied.
+    MOST_TASKS_AHEAD = 4096
+    MOST_BYTES_AHEAD = 32 << 20
+    # A job holds this much in results that nobody has asked for, and expects as much again.
+    MOST_BYTES_HELD = 32 << 20
+    BYTES_PER_RESULT = 256  # beside its message
+    MOST_UNFINISHED = 1024
+    LONGEST_LOCK_WAIT = 3600  # seconds
+
+
+cdef class Task:
+    """A request, and then its result or its error."""
+
+    cdef public object value
+    cdef readonly bint is_done, has_failed, is_cancelled
+    cdef object request, stand_in
+    cdef object listener  # called by the scheduler's thread
+    cdef list sleepers  # the locks of threads that wait for it
+    cdef Job job
+    cdef uint64_t number, size, position
+
+
+@cython.final
+cdef class Job(Task):
+    """The tasks of one `map` or `imap`. It is done when they all are, and has the first error among them."""
+
+    cdef dict results  # by position; each is a Task, made when it is first needed
+    cdef bint is_ordered, is_bounded, is_abandoned, is_complete
+    cdef readonly uint64_t added, finished
+    cdef uint64_t unsent, taken, held_bytes, recent_size
+    cdef object gate  # the lock that the feeding thread sleeps on, while it does
+    cdef uint64_t least_unfinished
+
+    def __init__(self, bint is_ordered, bint is_bounded, stand_in=None):
+        self.results, self.is_ordered, self.is_bounded, self.stand_in = {}, is_ordered, is_bounded, stand_in
+
+    cpdef Task result(self, uint64_t position):
+        result = self.results.get(position)
+        return self.results.setdefault(position, Task.__new__(Task)) if result is None else result
+
+    def lift_bound(self, bint is_abandoned=False):
+        """Lets the job run to its end unread. If it is abandoned, nobody will read it."""
+        self.is_bounded = False
+        if is_abandoned:
+            self.is_abandoned = True
+            self.results.clear()
+        self.open_gate()
+
+    cdef bint has_room(self, uint64_t share) noexcept:
+        """The last item must have been copied, since the iterable may reuse it. Few tasks are unfinished
+        at first, while nothing is known of their results' size."""
+        cdef uint64_t most = min(MOST_BYTES_HELD // (self.recent_size + 1), self.finished)
+        most = max(min(most, <uint64_t>MOST_UNFINISHED) // share, self.least_unfinished)
+        if self.unsent or self.added - self.finished >= most:
+            return False
+        return (not self.is_bounded or self.held_bytes < MOST_BYTES_HELD
+                or self.added - self.taken < 2 * self.least_unfinished)
+
+    cdef void open_gate(self, bint at_any_rate=False) noexcept:
+        # Waking a thread costs as much as many tiny tasks, so it sleeps until there is room for a run.
+        if self.gate is not None and (at_any_rate or self.has_room(2)):
+            gate, self.gate = self.gate, None
+            gate.release()
+
+
+@cython.final
+cdef class Dispatcher:
+    cdef object exchange, send, receive, count_replies
+    cdef uint64_t least_ahead, bytes_ahead
+    cdef dict sent  # by number
+    cdef object backlog
+    cdef Task sending
+    cdef bint is_reading
+    cdef dict sleepers  # their locks, in order
+    cdef set gated  # jobs whose feeding thread sleeps
+    cdef public bint is_stopped
+    cdef readonly object failure  # of every task from now on
+
+    # For the scheduler's thread.
+    cdef readonly object notices  # listeners to call
+    cdef readonly int alarm  # an eventfd that wakes it
+    cdef bint is_alarmed, is_listening, wants_alarm, callers_have_read
+    cdef uint64_t watched  # unfinished tasks that have a listener
+
+    def __cinit__(self):
+        self.alarm = -1
+
+    def __init__(self, exchange, count_replies, uint64_t workers):
+        self.exchange, self.send, self.receive = exchange, exchange.send, exchange.receive
+        self.count_replies, self.least_ahead = count_replies, 2 * workers
+        self.sent, self.sleepers, self.backlog, self.notices = {}, {}, deque(), deque()
+        self.gated = set()
+        self.alarm = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+
+    def __dealloc__(self):
+        if self.alarm >= 0:
+            unistd.close(self.alarm)
+
+    def __len__(self):
+        """The number of unfinished tasks."""
+        return len(self.sent) + len(self.backlog)
+
+    # Finishing.
+
+    cdef int complete(self, Task task, value, bint has_failed, uint64_t size) except -1:
+        if task.is_done:
+            return 0
+        task.value, task.has_failed, task.is_done, task.request = value, has_failed, True, None
+        if task.listener is not None:
+            self.notices.append(task.listener)
+            task.listener = None
+            self.watched -= 1
+            self.wake()
+        if task.sleepers is not None:
+            for lock in task.sleepers:
+                self.wake_sleeper(lock)
+        return 0 if task.job is None else self.add_result(task.job, task, size + BYTES_PER_RESULT)
+
+    cdef int add_result(self, Job job, Task task, uint64_t size) except -1:
+        cdef Task result
+        job.finished += 1
+        job.recent_size = max(size, job.recent_size - job.recent_size // 16)
+        if task.has_failed and not job.has_failed:
+            job.value, job.has_failed = task.value, True
+        if not job.is_abandoned:
+            job.held_bytes += size
+            result = job.result(task.position if job.is_ordered else job.finished - 1)
+            result.size = size
+            self.complete(result, task.value, task.has_failed, 0)
+        job.open_gate()
+        return self.complete_job(job)
+
+    cdef int complete_job(self, Job job) except -1:
+        if job.is_complete and job.finished == job.added:
+            job.stand_in = None
+            self.complete(job, job.value, job.has_failed, 0)
+        return 0
+
+    cdef int nudge_reader(self) except -1:
+        """It sleeps until a reply comes, and its task may have been finished in another way."""
+        if self.is_reading and not self.is_stopped:
+            self.exchange.reply(0, [None])
+        return 0
+
+    def finish(self, Task task not None, value=None, bint has_failed=False):
+        if not task.is_done:
+            self.complete(task, value, has_failed, 0)
+            self.nudge_reader()
+
+    def fail_all(self, error):
+        """Also those that are still to come."""
+        if self.failure is None:
+            self.failure = error
+        for task in [*self.sent.values(), *self.backlog]:
+            self.complete(task, error, True, 0)
+        self.sent.clear()
+        self.send_backlog()
+        self.nudge_reader()
+
+    def cancel(self, Task task not None):
+        """Returns whether it was in time. The task is then done."""
+        if task.is_done or task is self.sending or self.is_stopped:
+            return False
+        if task.number and not self.exchange.withdraw(task.number):
+            return False
+        task.is_cancelled = True
+        self.finish(task, None, True)
+        return True
+
+    def has_started(self, Task task not None):
+        return task.number != 0 and self.exchange.has_been_taken(task.number)
+
+    def unfinished(self):
+        return [task for task in [*self.sent.values(), *self.backlog] if not (<Task>task).is_done]
+
+    # Sending.
+
+    cdef inline bint has_room(self) noexcept:
+        cdef uint64_t count = len(self.sent)
+        return count < self.least_ahead or (count < MOST_TASKS_AHEAD and self.bytes_ahead < MOST_BYTES_AHEAD)
+
+    cdef int send_one(self, Task task) except -1:
+        """The task is listed first, since another thread could read its reply as soon as it is sent."""
+        if self.failure is not None:
+            return self.complete(task, self.failure, True, 0)
+        task.number = self.exchange.last_number + 1
+        self.sent[task.number] = task
+        try:
+            self.send(task.request, task.stand_in)
+        except BaseException as error:
+            self.sent.pop(task.number, None)
+            task.number = 0
+            if not isinstance(error, Exception):
+                raise
+            if not self.is_stopped:
+                self.finish(task, error, True)
+            return 0
+        if task.number in self.sent:
+            task.size = self.exchange.last_size
+            self.bytes_ahead += task.size
+        task.request = None
+        return 0
+
+    cdef int send_backlog(self) except -1:
+        if self.sending is not None:
+            return 0  # the thread that is at it goes on
+        try:
+            while self.backlog and self.has_room() and not self.is_stopped:
+                self.sending = self.backlog[0]
+                if not self.sending.is_done:
+                    self.send_one(self.sending)
+                self.backlog.popleft()
+                if self.sending.job is not None:
+                    self.sending.job.unsent -= 1
+                    self.sending.job.open_gate()
+        except BaseException:
+            self.wake()
+            raise
+        finally:
+            self.sending = None
+        return 0
+
+    cdef int enqueue(self, Task task) except -1:
+        self.backlog.append(task)
+        if not self.has_room() and not self.is_reading:
+            self.callers_have_read = True
+            self.read(None, 0)
+        return self.send_backlog()
+
+    def submit(self, request, stand_in=None):
+        cdef Task task = Task.__new__(Task)
+        task.request, task.stand_in = request, stand_in
+        self.enqueue(task)
+        return task
+
+    def add(self, Job job not None, request):
+        """A request that is an exception fails with it."""
+        cdef Task task = Task.__new__(Task)
+        task.request, task.stand_in, task.job, task.position = request, job.stand_in, job, job.added
+        job.added += 1
+        if isinstance(request, BaseException):
+            self.finish(task, request, True)
+        else:
+            job.unsent += 1
+            self.enqueue(task)
+
+    def wait_for_room(self, Job job not None):
+        """For the thread that feeds a job. Returns False if it should give up."""
+        job.least_unfinished = self.least_ahead + 1
+        while not self.is_stopped and not job.has_room(1):
+            gate = allocate_lock()
+            gate.acquire()
+            self.gated.add(job)
+            if not self.is_stopped and not job.has_room(1):
+                job.gate = gate
+                gate.acquire()
+            self.gated.discard(job)
+        return not self.is_stopped
+
+    def end(self, Job job not None, marker):
+        """No task follows. The marker is the result after the last."""
+        job.is_complete = True
+        self.complete(job.result(job.added), marker, False, 0)
+        self.complete_job(job)
+        self.nudge_reader()
+
+    # Reading.
+
+    cdef int read_one(self, double timeout) except -1:
+        label, body, error = self.receive(timeout)
+        cdef int64_t number = label
+        cdef Task task = self.sent.pop(abs(number), None)
+        cdef bint is_interrupted = error is not None and not isinstance(error, Exception)
+        if task is not None:
+            self.bytes_ahead -= task.size
+            if is_interrupted:
+                body = RuntimeError(f"{error!r} came while the result was being unpickled")
+            elif error is not None:
+                body = error
+            self.complete(task, body, number < 0 or error is not None, self.exchange.reply_size)
+            task.stand_in = None
+        elif not number and body is not None:
+            self.fail_all(body)
+            self.wake()
+        if is_interrupted:
+            raise error
+        return 0
+
+    cdef int read(self, Task awaited, double deadline) except -1:
+        """Reads the replies that are there, and waits for more until `awaited` is done."""
+        self.is_reading = True
+        try:
+            while not self.is_stopped:
+                for _ in range(self.count_replies() // 2):
+                    self.read_one(0)
+                self.send_backlog()
+                if awaited is None or awaited.is_done:
+                    break
+                self.read_one(INFINITY if deadline == INFINITY else max(deadline - <double>monotonic(), 0))
+        except (Empty, ShutDown):
+            pass
+        except ValueError:
+            if not self.is_stopped:  # in which case the queue has been closed
+                raise
+        finally:
+            self.is_reading = False
+            if self.sleepers:
+                self.pass_turn_on()
+            if self.wants_alarm or (self.watched and not self.is_listening):
+                self.wake()
+        return 0
+
+    cdef int wake_sleeper(self, lock) except -1:
+        if self.sleepers.pop(lock, None) is not None:
+            lock.release()
+        return 0
+
+    cdef int pass_turn_on(self) except -1:
+        return self.wake_sleeper(next(iter(self.sleepers), None))
+
+    cdef int sleep(self, Task task, double seconds) except -1:
+        lock = allocate_lock()
+        lock.acquire()
+        if task.sleepers is None:
+            task.sleepers = []
+        if task.is_done or not self.is_reading:  # allocating may have run the collector, and so other threads
+            return 0
+        task.sleepers.append(lock)
+        self.sleepers[lock] = True
+        try:
+            lock.acquire(True, min(seconds, <double>LONGEST_LOCK_WAIT))
+        finally:
+            task.sleepers.remove(lock)
+            self.sleepers.pop(lock, None)
+        return 0
+
+    cpdef bint wait(self, Task task, timeout=None) except -1:
+        """Returns whether the task is done. Once the dispatcher has stopped, it does not wait."""
+        cdef double left, deadline = INFINITY if timeout is None else monotonic() + timeout
+        try:
+            while not task.is_done and not self.is_stopped:
+                if not self.is_reading:
+                    self.callers_have_read = True
+                    self.read(task, deadline)
+                left = INFINITY if timeout is None else deadline - monotonic()
+                if not left > 0:
+                    break
+                if self.is_reading and not task.is_done:
+                    self.sleep(task, left)
+        finally:
+            if self.sleepers and not self.is_reading:  # the turn may have been ours
+                self.pass_turn_on()
+        return task.is_done
+
+    def next_result(self, Job job not None, timeout):
+        """Removes and returns a job's next result, or None if it is not done. The end's marker stays."""
+        cdef Task result
+        while True:
+            position = job.taken
+            result = job.result(position)
+            if not result.is_done and not self.wait(result, timeout):
+                return None
+            if job.is_complete and position == job.added:
+                return result
+            if position == job.taken:  # no other thread has taken it meanwhile
+                del job.results[position]
+                job.taken += 1
+                job.held_bytes -= result.size
+                job.open_gate()
+                return result
+
+    # The scheduler's thread.
+
+    cpdef int wake(self) except -1:
+        cdef uint64_t one = 1
+        if not self.is_alarmed and self.alarm >= 0:
+            self.is_alarmed = unistd.write(self.alarm, &one, 8) == 8
+        return 0
+
+    def watch(self, Task task not None, listener):
+        """Has the scheduler's thread call a task's first listener when it is done. False if it is done."""
+        if task.is_done:
+            return False
+        if task.listener is None:
+            task.listener = listener
+            self.watched += 1
+            if not self.is_listening:
+                self.wake()
+        return True
+
+    def tend(self):
+        """Reads the replies if no caller does. Returns whether callers have lately, and whether to wake at
+        the next reply. While they read, waking for each would only compete with them."""
+        cdef uint64_t count
+        cdef bint callers_are_busy = self.callers_have_read
+        self.is_alarmed = self.is_listening = True  # this thread needs no waking now
+        self.callers_have_read = self.wants_alarm = False
+        try:
+            if not self.is_reading:
+                self.read(None, 0)
+        finally:
+            unistd.read(self.alarm, &count, 8)
+            self.is_alarmed = False
+        self.is_listening = not self.is_reading and (self.watched or not callers_are_busy)
+        self.wants_alarm = self.is_reading and not callers_are_busy
+        return callers_are_busy, self.is_listening
+
+    def stop(self):
+        """Unfinished tasks stay so, and all who wait are woken, but for the one who reads."""
+        self.is_stopped = True
+        self.sent.clear()
+        for lock in list(self.sleepers):
+            self.wake_sleeper(lock)
+        for job in self.gated:
+            (<Job>job).open_gate(True)
+        if self.sending is None:
+            self.backlog.clear()
+        unistd.close(self.alarm)
+        self.alarm = -1
