@@ -73,6 +73,13 @@ def test_the_pipes_suite_compares_with_multiprocessing():
     assert run.stdout.count("x  multiprocessing") == 11
 
 
+def test_the_pool_suite_runs_every_row():
+    run = bench("pool", "--rounds", "1", "--peers")
+
+    assert run.returncode == 0 and "failed" not in run.stdout, run.stdout + run.stderr
+    assert "many futures, as_completed" in run.stdout
+
+
 @pytest.mark.parametrize("arguments", ["-w nothing", "--shape 3,0", "--producers 0", "loader --shape 3"])
 def test_bad_options_are_refused(arguments):
     run = bench(*arguments.split())

@@ -9,16 +9,34 @@ from pathlib import Path
 
 import numpy as np
 
-from . import features_suite, loader_suite, pipes_suite, queue_suite, records_suite, report, waiting_suite
+from . import (
+    features_suite,
+    loader_suite,
+    pipes_suite,
+    pool_suite,
+    queue_suite,
+    records_suite,
+    report,
+    waiting_suite,
+)
 from .contest import Result, Row, measure
 from .isolation import MISSING
 from .transfer import Layout
 from .workloads import array_workload
 
-DEFAULT_SECONDS = {"queue": 0.1, "features": 0.2, "pipes": 0.3, "waiting": 0.5, "loader": 0.5, "records": 0.2}
+DEFAULT_SECONDS = {
+    "queue": 0.1,
+    "features": 0.2,
+    "pipes": 0.3,
+    "pool": 0.3,
+    "waiting": 0.5,
+    "loader": 0.5,
+    "records": 0.2,
+}
 OTHER_SUITES = {
     "features": features_suite.rows,
     "pipes": pipes_suite.rows,
+    "pool": pool_suite.rows,
     "waiting": waiting_suite.rows,
     "loader": loader_suite.rows,
     "records": records_suite.rows,
