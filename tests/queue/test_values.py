@@ -9,6 +9,7 @@ import fractions
 import functools
 import importlib.util
 import io
+import os
 import pathlib
 import pickle
 import pickletools
@@ -388,3 +389,17 @@ def test_reversed_channels(queue, channels):
     frame = np.arange(90 * 80 * channels, dtype=np.uint16).reshape(90, 80, channels)[::-1, :, ::-1]
     queue.put(frame)
     assert np.array_equal(queue.get_nowait(), frame)
+
+
+def test_built_in_functions_and_large_integers_arrive_as_pickle_gives_them(queue):
+    numbers = [2**63 - 1, 2**63, 2**64 - 1, 2**64, -(2**63) - 1]
+    queue.put([len, os.getpid, "a-b".split, dict.fromkeys, numbers])
+    length, getpid, split, from_keys, back = queue.get()
+    assert (length, getpid, split("-"), from_keys, back) == (
+        len,
+        os.getpid,
+        ["a", "b"],
+        dict.fromkeys,
+        numbers,
+    )
+    assert queue.stats()["pickled"] == 0

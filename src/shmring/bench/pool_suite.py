@@ -150,15 +150,18 @@ def _map(kind: type[Calls], seconds: float) -> Figures:
 
 
 def _row_sum(table: Any, row: int) -> int:
-    return checksum(table[row])
+    return checksum(np.asarray(table[row]))
 
 
 def _map_one_array(kind: type[Calls], seconds: float) -> Figures:
-    table, rows = filled((16, 4 << 20), np.uint8), list(range(16))
-    expected = [checksum(row) for row in table]
-    return call_times(
-        partial(kind().map, partial(_row_sum, table), rows), partial(_expect, expected), seconds
-    )
+    """The array changes between calls, as weights do."""
+    pool, table = kind(), filled((16, 4 << 20), np.uint8)
+
+    def check_and_change(sums: object) -> None:
+        _expect([checksum(row) for row in table], sums)
+        table[:, 0] += 1
+
+    return call_times(lambda: pool.map(partial(_row_sum, table.view()), range(16)), check_and_change, seconds)
 
 
 def _futures(order: Callable[[Any], Any], kind: type[Calls], seconds: float) -> Figures:

@@ -1,3 +1,4 @@
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, Literal, Protocol, TypeVar, final, type_check_only
 from weakref import WeakSet
@@ -165,7 +166,8 @@ class Exchange:
 @final
 class Thawed:
     def __new__(cls, descriptor: int, size: int) -> Self: ...
-    def __buffer__(self, flags: int, /) -> memoryview: ...
+    if sys.version_info >= (3, 12):
+        def __buffer__(self, flags: int, /) -> memoryview: ...
 
 def freeze(array: NDArray[Any]) -> int: ...
 def wait(objects: Iterable[_T], timeout: float | None = None) -> list[_T]:

@@ -257,7 +257,7 @@ cdef class Dispatcher:
         self.enqueue(task)
         return task
 
-    def add(self, Job job not None, request):
+    cpdef add(self, Job job, request):
         """A request that is an exception fails with it."""
         cdef Task task = Task.__new__(Task)
         task.request, task.stand_in, task.job, task.position = request, job.stand_in, job, job.added
@@ -268,8 +268,21 @@ cdef class Dispatcher:
             job.unsent += 1
             self.enqueue(task)
 
-    def wait_for_room(self, Job job not None):
-        """For the thread that feeds a job. Returns False if it should give up."""
+    def feed(self, Job job not None, requests):
+        """For a thread of the job's own. Returns False if the dispatcher stopped first."""
+        try:
+            for request in requests:
+                self.add(job, request)
+                if not self.wait_for_room(job):
+                    return False
+                if self.failure is not None:
+                    self.add(job, request)  # it fails, which tells the reader that the rest is missing
+                    break
+        except BaseException as error:
+            self.add(job, error)
+        return True
+
+    cdef bint wait_for_room(self, Job job) except -1:
         job.least_unfinished = self.least_ahead + 1
         while not self.is_stopped and not job.has_room(1):
             gate = allocate_lock()

@@ -87,21 +87,10 @@ class Scheduler:
         threading.Thread(target=self._feed, args=(job, requests), name="pool feeder", daemon=True).start()
 
     def _feed(self, job: Job, requests: Iterable[Request]) -> None:
-        dispatcher = self.dispatcher
-        add, wait_for_room = dispatcher.add, dispatcher.wait_for_room
-        try:
-            for request in requests:
-                add(job, request)
-                if not wait_for_room(job):
-                    return
-                if dispatcher.failure is not None:
-                    add(job, request)  # it fails, which tells the reader that the rest is missing
-                    break
-        except BaseException as error:
-            add(job, error)
-        dispatcher.end(job, END)
+        if self.dispatcher.feed(job, requests):
+            self.dispatcher.end(job, END)
         self._feeding.discard(job)
-        dispatcher.wake()
+        self.dispatcher.wake()
 
     def close(self) -> None:
         """The workers exit once all tasks are done. It may be called by the garbage collector."""

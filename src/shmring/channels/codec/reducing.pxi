@@ -2,6 +2,7 @@
 # Needs: codec/format, codec/classes, codec/tensors
 
 cdef object new_object = copyreg.__newobj__, PickleBuffer = pickle.PickleBuffer
+cdef object BuiltinFunctionType = type(len), ModuleType = type(sys)
 cdef object OrderedDict = collections.OrderedDict
 
 
@@ -20,6 +21,8 @@ cdef reduce_specially(obj):
 cdef inline bint is_sent_by_name(obj) except -1:
     if type(obj) is type or PyFunction_Check(obj):
         return True
+    if type(obj) is BuiltinFunctionType:  # or it is an object's method
+        return type(obj.__self__) is ModuleType and not has_reducer(BuiltinFunctionType)
     return isinstance(obj, type) and not has_reducer(type(obj))
 
 
