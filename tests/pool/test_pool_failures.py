@@ -3,6 +3,7 @@
 import gc
 import itertools
 import mmap
+import multiprocessing
 import operator
 import os
 import random
@@ -75,8 +76,10 @@ def test_an_idle_workers_death_fails_nothing(make):
 
 
 def fork_and_die():
+    """The child lives for as long as the pool's parent watches the worker."""
+    worker = os.getpid()
     if not os.fork():
-        time.sleep(3)
+        wait_until(lambda: process_state(worker) is None)
     os._exit(1)
 
 
@@ -275,6 +278,139 @@ def test_interrupted_waits_lose_no_result():
             signal.setitimer(signal.ITIMER_REAL, 0)
         print(total)
     """) == str(sum(range(30_000)))
+
+
+class Interrupting:
+    """A signal arrives while it is first pickled, or first unpickled, in the parent."""
+
+    def __init__(self, when):
+        self.when, self.array = when, np.ones(5000)
+
+    def interrupt(self, now):
+        if now == self.when and jobs.state.get("armed") == os.getpid() and jobs.state.pop("armed"):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+            time.sleep(0.05)
+
+    def __getstate__(self):
+        self.interrupt("pickled")
+        return vars(self)
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+        self.array *= 2
+        self.interrupt("unpickled")
+
+
+@pytest.fixture
+def on_signal():
+    previous = signal.getsignal(signal.SIGUSR1)
+    yield lambda handler: signal.signal(signal.SIGUSR1, lambda *_: handler())
+    signal.signal(signal.SIGUSR1, previous)
+
+
+def copy_late(value):
+    time.sleep(0.05)
+    return value
+
+
+@pytest.mark.parametrize("when", ["pickled", "unpickled"])
+@pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError])
+def test_a_handlers_error_goes_to_the_caller_and_not_to_a_task(when, error, on_signal):
+    on_signal(partial(jobs.throw, error))
+    with shmring.Pool(1) as pool:
+        started, release = shmring.Queue(), shmring.Queue()
+        pool.apply_async(jobs.block, [started, release])
+        pool.apply_async(len, [bytes(40 << 20)])  # so that the next must wait in the backlog
+        result = pool.apply_async(copy_late, [Interrupting(when)])
+        jobs.state["armed"] = os.getpid()
+        pytest.raises(error, lambda: (release.put(None), result.get(PATIENCE), time.sleep(1)))
+        assert (result.get(PATIENCE).array == 4).all()
+
+
+def test_a_handler_may_use_and_join_the_pool_that_its_thread_waits_for(make, on_signal):
+    pool, seen = make(), []
+    end = getattr(pool, "shutdown", lambda: (pool.close(), pool.join()))
+    on_signal(lambda: (seen.append(pool.start(abs, -1)()), end()))
+    result = pool.start(copy_late, 2)
+    threading.Timer(0.01, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1]).start()
+    assert result() == 2
+    wait_until(lambda: seen == [1])
+
+
+def test_an_interrupted_join_can_be_repeated(on_signal):
+    on_signal(partial(jobs.throw, KeyboardInterrupt))
+    pool = shmring.Pool(1)
+    result = pool.apply_async(time.sleep, [0.3])
+    pool.close()
+    threading.Timer(0.01, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1]).start()
+    pytest.raises(KeyboardInterrupt, pool.join)
+    pool.join()
+    assert result.ready()
+
+
+def test_a_submit_that_races_with_shutdown_is_refused_or_run():
+    def submit_until_refused(executor, accepted):
+        with suppress(RuntimeError):
+            while True:
+                accepted.append(executor.submit(abs, -1))
+
+    for turn in range(20):
+        executor, accepted = shmring.ProcessPoolExecutor(1), []
+        thread = threading.Thread(target=submit_until_refused, args=(executor, accepted))
+        thread.start()
+        time.sleep(turn * 2e-4)
+        executor.shutdown()
+        thread.join(PATIENCE)
+        assert all(future.result(0) == 1 for future in accepted)
+
+
+def test_a_timeout_and_a_death_are_not_hidden_by_other_traffic():
+    with shmring.Pool(3) as pool:
+
+        def again(_):
+            with suppress(ValueError):
+                pool.apply_async(int, callback=again)
+
+        for _ in range(50):
+            again(None)
+        pytest.raises(multiprocessing.TimeoutError, pool.apply_async(time.sleep, [PATIENCE]).get, 0.05)
+        pytest.raises(shmring.WorkerDied, pool.apply_async(fork_and_die).get, PATIENCE / 2)
+
+
+def fail_once(flag):
+    if flag.exists():
+        flag.unlink()
+        raise KeyError
+
+
+def test_a_replacement_that_fails_to_start_is_tried_again(tmp_path, monkeypatch):
+    def refuse_once():
+        monkeypatch.undo()
+        raise BlockingIOError
+
+    with shmring.Pool(1, fail_once, [tmp_path / "flag"], maxtasksperchild=2) as pool:
+        pool.apply((tmp_path / "flag").touch)
+        monkeypatch.setattr(os, "fork", refuse_once)
+        assert pool.map_async(abs, range(5), 1).get(PATIENCE) == list(range(5))
+    assert not (tmp_path / "flag").exists()
+
+
+def test_ctrl_c_interrupts_a_task_and_spares_an_idle_worker(make):
+    with make(1) as pool:
+        worker = pool.start(os.getpid)()
+        pytest.raises(KeyboardInterrupt, pool.start(signal.raise_signal, signal.SIGINT))
+        os.kill(worker, signal.SIGINT)
+        time.sleep(0.05)
+        assert pool.start(os.getpid)() == worker
+
+
+def test_what_idle_workers_have_printed_is_not_lost():
+    script = """
+        import shmring
+        with shmring.get_context("fork").Pool(2) as pool:
+            pool.map(print, "abc")
+    """
+    assert sorted(run_script(script).split()) == ["a", "b", "c"]
 
 
 def test_under_1000_kills_every_task_ends_exactly_once():

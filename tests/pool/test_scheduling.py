@@ -13,7 +13,7 @@ from functools import partial
 import jobs
 import numpy as np
 import pytest
-from support import MIB, PATIENCE, context_switches, descriptors, run_script, wait_until
+from support import MIB, PATIENCE, context_switches, descriptors, mappings, run_script, wait_until
 
 import shmring
 
@@ -101,6 +101,38 @@ def test_join_runs_an_imap_that_nobody_reads(pool, is_kept):
     assert len(drawn) == 30 and (not is_kept or len(list(results)) == 30)
 
 
+def test_a_program_may_supply_all_its_input_before_it_reads(pool):
+    sizes = queue.Queue(1)
+    results = pool.imap(np.ones, iter(sizes.get, None))
+    for size in [MIB] * 14 + [None]:
+        sizes.put(size, timeout=PATIENCE)
+    assert len(list(results)) == 14
+
+
+class Refilling:
+    scratch = np.empty(MIB)
+
+    def __init__(self, number):
+        self.number = number
+
+    def __reduce__(self):
+        self.scratch[:] = self.number
+        return np.asarray, (self.scratch,)
+
+
+def test_an_array_that_a_hook_refills_is_not_taken_for_a_repeated_one(pool):
+    assert pool.map(np.mean, list(map(Refilling, range(6))), 1) == list(range(6))
+
+
+def test_a_repeated_array_of_any_size_leaves_no_mapping(pool):
+    arrays = [np.ones(MIB + 1)] * 3
+    pool.map(np.sum, arrays, 1)
+    before = mappings()
+    for _ in range(20):
+        assert pool.map(np.sum, arrays, 1) == [MIB + 1] * 3
+    assert mappings() < before + 12
+
+
 def test_many_threads_wait_at_once(pool):
     def ask(thread):
         return [pool.apply(jobs.act, ["slow" if n % 50 == 0 else "", (thread, n)])[1] for n in range(300)]
@@ -143,6 +175,15 @@ def test_an_executor_retires_spawned_workers_and_starts_them_as_needed():
         assert not executor._processes
         assert executor.submit(os.getpid).result(PATIENCE) != executor.submit(os.getpid).result(PATIENCE)
         assert len(executor._processes) <= 1
+
+
+def test_threads_that_submit_at_once_each_get_a_worker():
+    started, release = shmring.Queue(), shmring.Queue()
+    with shmring.ProcessPoolExecutor(2, shmring.get_context("spawn")) as executor:
+        for _ in range(2):
+            threading.Thread(target=executor.submit, args=(jobs.block, started, release)).start()
+        assert started.get(timeout=PATIENCE) != started.get(timeout=PATIENCE)
+        release.put_many([None] * 2)
 
 
 def nested(number):

@@ -157,7 +157,8 @@ def test_a_small_value_needs_no_pickle_of_its_message(queue, value):
     queue.put({"obs": np.ones(3), "info": value})
     got = queue.get_nowait()["info"]
     assert type(got) is type(expected) and queue.stats()["pickled"] == 0
-    assert got == expected if type(value) is int else structure(got) == structure(expected)
+    is_by_value = type(value) in (int, pathlib.PurePosixPath)  # a path's pickle shows its spelling
+    assert got == expected if is_by_value else structure(got) == structure(expected)
 
 
 class Members(set):

@@ -30,12 +30,24 @@ def _release(loan: loans.Loan, descriptor: int) -> None:
     os.close(descriptor)
 
 
+def _release_all() -> None:
+    """A worker that is forked during a map must not keep the files for life."""
+    for stored in list(_stored):
+        stored.release()
+
+
+_stored: "weakref.WeakSet[_Stored]" = weakref.WeakSet()
+os.register_at_fork(after_in_child=_release_all)
+
+
 class _Stored:
     """It unpickles as an array whose writes nobody else sees."""
 
     def __init__(self, array: NDArray[Any]) -> None:
         loan, descriptor = loans.Loan(), _core.freeze(array)
-        weakref.finalize(self, _release, loan, descriptor)
+        self.release = weakref.finalize(self, _release, loan, descriptor)
+        self.release.atexit = False
+        _stored.add(self)
         order = "C" if array.flags.c_contiguous else "F"
         self._arguments = loan.lend(descriptor, None), array.shape, array.dtype, order
 

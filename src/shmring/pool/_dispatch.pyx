@@ -5,10 +5,12 @@ A thread that waits for a result reads the replies itself, which spares it a han
 One thread reads at a time, and the others sleep until their task is done or it is their turn. The
 scheduler's thread reads when nobody else does.
 
-There is no lock. Compiled code keeps the GIL, and no signal handler runs in it, except where it waits,
-pickles, unpickles or frees a user's object. So Ctrl-C cannot leave a task half-way between two states."""
+There is no lock. Compiled code keeps the GIL, and no signal handler runs in it, except where it pickles,
+unpickles or frees a user's object. So Ctrl-C cannot leave a task half-way between two states."""
 
 cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.pythread cimport PyThread_get_thread_ident
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t, uint64_t
 from posix cimport unistd
@@ -16,10 +18,8 @@ from posix cimport unistd
 import os
 from _thread import allocate_lock
 from collections import deque
-from queue import Empty
+from threading import main_thread
 from time import monotonic
-
-from ..channels import ShutDown
 
 cdef enum:
     # Beyond two tasks for each worker, this much is sent ahead. The rest waits here, and is not yet copied.
@@ -30,6 +30,10 @@ cdef enum:
     BYTES_PER_RESULT = 256  # beside its message
     MOST_UNFINISHED = 1024
     LONGEST_LOCK_WAIT = 3600  # seconds
+
+
+cdef inline bint has_passed(double deadline) except -1:
+    return deadline != INFINITY and monotonic() > deadline
 
 
 cdef class Task:
@@ -49,9 +53,9 @@ cdef class Job(Task):
     """The tasks of one `map` or `imap`. It is done when they all are, and has the first error among them."""
 
     cdef dict results  # by position; each is a Task, made when it is first needed
-    cdef bint is_ordered, is_bounded, is_abandoned, is_complete
+    cdef bint is_ordered, is_bounded, is_abandoned, is_complete, has_reader
     cdef readonly uint64_t added, finished
-    cdef uint64_t unsent, taken, held_bytes, recent_size
+    cdef uint64_t taken, unsent, held_bytes, extra_bytes, recent_size
     cdef object gate  # the lock that the feeding thread sleeps on, while it does
     cdef uint64_t least_unfinished
 
@@ -77,7 +81,7 @@ cdef class Job(Task):
         most = max(min(most, <uint64_t>MOST_UNFINISHED) // share, self.least_unfinished)
         if self.unsent or self.added - self.finished >= most:
             return False
-        return (not self.is_bounded or self.held_bytes < MOST_BYTES_HELD
+        return (not self.is_bounded or self.held_bytes < MOST_BYTES_HELD + self.extra_bytes
                 or self.added - self.taken < 2 * self.least_unfinished)
 
     cdef void open_gate(self, bint at_any_rate=False) noexcept:
@@ -89,15 +93,17 @@ cdef class Job(Task):
 
 @cython.final
 cdef class Dispatcher:
-    cdef object exchange, send, receive, count_replies
+    cdef object exchange, send, receive, await_reply
+    cdef long main_thread  # only there do signal handlers run
     cdef uint64_t least_ahead, bytes_ahead
     cdef dict sent  # by number
     cdef object backlog
     cdef Task sending
-    cdef bint is_reading
+    cdef long sender, reader  # the threads that are at it, or 0
+    cdef readonly set jobs  # those that may get more tasks
     cdef dict sleepers  # their locks, in order
     cdef set gated  # jobs whose feeding thread sleeps
-    cdef public bint is_stopped
+    cdef public bint is_closed, is_halted, is_stopped  # no more new tasks, sending, or anything
     cdef readonly object failure  # of every task from now on
 
     # For the scheduler's thread.
@@ -109,11 +115,12 @@ cdef class Dispatcher:
     def __cinit__(self):
         self.alarm = -1
 
-    def __init__(self, exchange, count_replies, uint64_t workers):
+    def __init__(self, exchange, uint64_t workers):
         self.exchange, self.send, self.receive = exchange, exchange.send, exchange.receive
-        self.count_replies, self.least_ahead = count_replies, 2 * workers
+        self.await_reply, self.least_ahead = exchange.await_reply, 2 * workers
+        self.main_thread = <long><unsigned long>main_thread().ident
         self.sent, self.sleepers, self.backlog, self.notices = {}, {}, deque(), deque()
-        self.gated = set()
+        self.gated, self.jobs = set(), set()
         self.alarm = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
 
     def __dealloc__(self):
@@ -123,6 +130,14 @@ cdef class Dispatcher:
     def __len__(self):
         """The number of unfinished tasks."""
         return len(self.sent) + len(self.backlog)
+
+    def is_finished(self):
+        """Whether it is closed, and has nothing left to do."""
+        return self.is_closed and not (self.jobs or self.sent or self.backlog or self.notices)
+
+    def is_reentered(self):
+        """Whether this is a signal handler or a finalizer, on a thread that is half-way through a message."""
+        return PyThread_get_thread_ident() in (self.reader, self.sender)
 
     # Finishing.
 
@@ -162,7 +177,7 @@ cdef class Dispatcher:
 
     cdef int nudge_reader(self) except -1:
         """It sleeps until a reply comes, and its task may have been finished in another way."""
-        if self.is_reading and not self.is_stopped:
+        if self.reader and not self.is_stopped:
             self.exchange.reply(0, [None])
         return 0
 
@@ -178,7 +193,7 @@ cdef class Dispatcher:
         for task in [*self.sent.values(), *self.backlog]:
             self.complete(task, error, True, 0)
         self.sent.clear()
-        self.send_backlog()
+        self.wake()  # it clears the backlog away
         self.nudge_reader()
 
     def cancel(self, Task task not None):
@@ -203,59 +218,86 @@ cdef class Dispatcher:
         cdef uint64_t count = len(self.sent)
         return count < self.least_ahead or (count < MOST_TASKS_AHEAD and self.bytes_ahead < MOST_BYTES_AHEAD)
 
-    cdef int send_one(self, Task task) except -1:
+    cdef int try_to_send(self, Task task) except -1:
         """The task is listed first, since another thread could read its reply as soon as it is sent."""
-        if self.failure is not None:
-            return self.complete(task, self.failure, True, 0)
         task.number = self.exchange.last_number + 1
         self.sent[task.number] = task
         try:
             self.send(task.request, task.stand_in)
-        except BaseException as error:
+        except BaseException:
             self.sent.pop(task.number, None)
             task.number = 0
-            if not isinstance(error, Exception):
-                raise
-            if not self.is_stopped:
-                self.finish(task, error, True)
-            return 0
+            raise
         if task.number in self.sent:
             task.size = self.exchange.last_size
             self.bytes_ahead += task.size
-        task.request = None
         return 0
 
-    cdef int send_backlog(self) except -1:
-        if self.sending is not None:
-            return 0  # the thread that is at it goes on
-        try:
-            while self.backlog and self.has_room() and not self.is_stopped:
-                self.sending = self.backlog[0]
-                if not self.sending.is_done:
-                    self.send_one(self.sending)
-                self.backlog.popleft()
-                if self.sending.job is not None:
-                    self.sending.job.unsent -= 1
-                    self.sending.job.open_gate()
-        except BaseException:
-            self.wake()
-            raise
-        finally:
-            self.sending = None
+    cdef send_one(self, Task task):
+        """Returns None or an error that is the caller's own. An error in pickling may be a signal handler's,
+        and then a second attempt ends in another way."""
+        first_error = None
+        while self.failure is None and not self.is_halted:
+            try:
+                self.try_to_send(task)
+                return first_error
+            except Exception as error:
+                if first_error is None and self.sender == self.main_thread:
+                    first_error = error
+                elif not self.is_halted:
+                    self.finish(task, error, True)
+                    return None if type(error) is type(first_error) else first_error
+        if self.failure is not None:
+            self.finish(task, self.failure, True)
+
+    cdef int send_backlog(self, double deadline=INFINITY) except -1:
+        cdef Task task
+        while self.backlog and self.has_room() and not self.sender and not self.is_halted:
+            task = self.sending = self.backlog[0]
+            self.sender = PyThread_get_thread_ident()
+            try:
+                interruption = None if task.is_done else self.send_one(task)
+                if task.number or task.is_done:
+                    self.backlog.popleft()
+            except BaseException:
+                self.wake()
+                raise
+            finally:
+                self.sending, self.sender = None, 0
+            if task.job is not None:
+                task.job.unsent -= 1
+                task.job.open_gate()
+            task.request = None
+            if interruption is not None or has_passed(deadline):
+                self.wake()  # the scheduler's thread sends the rest
+                if interruption is not None:
+                    raise interruption
+                break
         return 0
 
     cdef int enqueue(self, Task task) except -1:
         self.backlog.append(task)
-        if not self.has_room() and not self.is_reading:
+        if not self.has_room() and not self.reader:
             self.callers_have_read = True
-            self.read(None, 0)
+            self.read(0, INFINITY)
+            self.leave_turn()
         return self.send_backlog()
 
     def submit(self, request, stand_in=None):
+        """Returns None if it is closed."""
         cdef Task task = Task.__new__(Task)
         task.request, task.stand_in = request, stand_in
+        if self.is_closed or self.is_stopped:
+            return None
         self.enqueue(task)
         return task
+
+    def begin(self, Job job not None):
+        """Returns False if it is closed. Otherwise it stays open for the job's tasks, until `end`."""
+        if self.is_closed or self.is_stopped:
+            return False
+        self.jobs.add(job)
+        return True
 
     cpdef add(self, Job job, request):
         """A request that is an exception fails with it."""
@@ -269,18 +311,17 @@ cdef class Dispatcher:
             self.enqueue(task)
 
     def feed(self, Job job not None, requests):
-        """For a thread of the job's own. Returns False if the dispatcher stopped first."""
+        """For a thread of the job's own. It stops early if the dispatcher does."""
         try:
             for request in requests:
                 self.add(job, request)
                 if not self.wait_for_room(job):
-                    return False
+                    break
                 if self.failure is not None:
                     self.add(job, request)  # it fails, which tells the reader that the rest is missing
                     break
         except BaseException as error:
             self.add(job, error)
-        return True
 
     cdef bint wait_for_room(self, Job job) except -1:
         job.least_unfinished = self.least_ahead + 1
@@ -290,12 +331,21 @@ cdef class Dispatcher:
             self.gated.add(job)
             if not self.is_stopped and not job.has_room(1):
                 job.gate = gate
-                gate.acquire()
+                # A program may wait for the input to be used up before it reads, so the bound slowly gives.
+                if not gate.acquire(True, 1 if job.is_bounded and not job.has_reader else -1):
+                    job.gate = None
+                    if job.held_bytes >= MOST_BYTES_HELD + job.extra_bytes:
+                        job.extra_bytes += MOST_BYTES_HELD
             self.gated.discard(job)
         return not self.is_stopped
 
     def end(self, Job job not None, marker):
         """No task follows. The marker is the result after the last."""
+        self.jobs.discard(job)
+        if self.is_closed:
+            self.wake()
+        if self.is_stopped or job.is_complete:
+            return
         job.is_complete = True
         self.complete(job.result(job.added), marker, False, 0)
         self.complete_job(job)
@@ -303,48 +353,49 @@ cdef class Dispatcher:
 
     # Reading.
 
-    cdef int read_one(self, double timeout) except -1:
-        label, body, error = self.receive(timeout)
+    cdef int read_one(self) except -1:
+        label, body, is_unreadable, interruption = self.receive(self.reader == self.main_thread)
         cdef int64_t number = label
         cdef Task task = self.sent.pop(abs(number), None)
-        cdef bint is_interrupted = error is not None and not isinstance(error, Exception)
+        if is_unreadable and not isinstance(body, Exception):
+            body, interruption = RuntimeError(f"{body!r} came while the result was being unpickled"), body
         if task is not None:
             self.bytes_ahead -= task.size
-            if is_interrupted:
-                body = RuntimeError(f"{error!r} came while the result was being unpickled")
-            elif error is not None:
-                body = error
-            self.complete(task, body, number < 0 or error is not None, self.exchange.reply_size)
+            self.complete(task, body, number < 0 or is_unreadable, self.exchange.reply_size)
             task.stand_in = None
         elif not number and body is not None:
             self.fail_all(body)
             self.wake()
-        if is_interrupted:
-            raise error
+        if interruption is not None and self.reader == self.main_thread:
+            raise interruption
         return 0
 
-    cdef int read(self, Task awaited, double deadline) except -1:
-        """Reads the replies that are there, and waits for more until `awaited` is done."""
-        self.is_reading = True
+    cdef Py_ssize_t read(self, double timeout, double deadline) except -1:
+        """Takes one turn at reading, and returns the number of replies. It waits a little for the first."""
+        cdef Py_ssize_t count = 0
+        self.reader = PyThread_get_thread_ident()
         try:
-            while not self.is_stopped:
-                for _ in range(self.count_replies() // 2):
-                    self.read_one(0)
-                self.send_backlog()
-                if awaited is None or awaited.is_done:
+            if not self.is_stopped:
+                count = self.await_reply(timeout)
+            for _ in range(count):
+                self.read_one()
+                if self.is_stopped or has_passed(deadline):
                     break
-                self.read_one(INFINITY if deadline == INFINITY else max(deadline - <double>monotonic(), 0))
-        except (Empty, ShutDown):
-            pass
-        except ValueError:
+        except Exception:
             if not self.is_stopped:  # in which case the queue has been closed
                 raise
         finally:
-            self.is_reading = False
-            if self.sleepers:
-                self.pass_turn_on()
-            if self.wants_alarm or (self.watched and not self.is_listening):
-                self.wake()
+            self.reader = 0
+        self.send_backlog(deadline)
+        return count
+
+    cdef int leave_turn(self) except -1:
+        if self.reader:
+            return 0
+        if self.sleepers:
+            self.wake_sleeper(next(iter(self.sleepers), None))
+        if self.wants_alarm or (self.watched and not self.is_listening):
+            self.wake()
         return 0
 
     cdef int wake_sleeper(self, lock) except -1:
@@ -352,15 +403,12 @@ cdef class Dispatcher:
             lock.release()
         return 0
 
-    cdef int pass_turn_on(self) except -1:
-        return self.wake_sleeper(next(iter(self.sleepers), None))
-
     cdef int sleep(self, Task task, double seconds) except -1:
         lock = allocate_lock()
         lock.acquire()
         if task.sleepers is None:
             task.sleepers = []
-        if task.is_done or not self.is_reading:  # allocating may have run the collector, and so other threads
+        if task.is_done or not self.reader:  # allocating may have run the collector, and so other threads
             return 0
         task.sleepers.append(lock)
         self.sleepers[lock] = True
@@ -373,25 +421,32 @@ cdef class Dispatcher:
 
     cpdef bint wait(self, Task task, timeout=None) except -1:
         """Returns whether the task is done. Once the dispatcher has stopped, it does not wait."""
-        cdef double left, deadline = INFINITY if timeout is None else monotonic() + timeout
+        if task.is_done:
+            return True
+        cdef double left = INFINITY if timeout is None else timeout
+        cdef double deadline = INFINITY if timeout is None else monotonic() + left
+        if self.is_reentered() and left > 0:
+            raise RuntimeError("cannot wait for a pool while the same thread pickles or unpickles for it")
         try:
             while not task.is_done and not self.is_stopped:
-                if not self.is_reading:
+                if self.reader:
+                    self.sleep(task, max(left, 0))
+                else:
                     self.callers_have_read = True
-                    self.read(task, deadline)
+                    if not self.read(left, deadline):
+                        self.leave_turn()
+                PyErr_CheckSignals()  # with no turn held, so that a handler may use the pool
                 left = INFINITY if timeout is None else deadline - monotonic()
                 if not left > 0:
                     break
-                if self.is_reading and not task.is_done:
-                    self.sleep(task, left)
         finally:
-            if self.sleepers and not self.is_reading:  # the turn may have been ours
-                self.pass_turn_on()
+            self.leave_turn()
         return task.is_done
 
     def next_result(self, Job job not None, timeout):
         """Removes and returns a job's next result, or None if it is not done. The end's marker stays."""
         cdef Task result
+        job.has_reader, job.extra_bytes = True, 0
         while True:
             position = job.taken
             result = job.result(position)
@@ -433,18 +488,19 @@ cdef class Dispatcher:
         self.is_alarmed = self.is_listening = True  # this thread needs no waking now
         self.callers_have_read = self.wants_alarm = False
         try:
-            if not self.is_reading:
-                self.read(None, 0)
+            if not self.reader:
+                self.read(0, INFINITY)
         finally:
+            self.leave_turn()
             unistd.read(self.alarm, &count, 8)
             self.is_alarmed = False
-        self.is_listening = not self.is_reading and (self.watched or not callers_are_busy)
-        self.wants_alarm = self.is_reading and not callers_are_busy
+        self.is_listening = not self.reader and (self.watched != 0 or not callers_are_busy)
+        self.wants_alarm = self.reader != 0 and not callers_are_busy
         return callers_are_busy, self.is_listening
 
     def stop(self):
         """Unfinished tasks stay so, and all who wait are woken, but for the one who reads."""
-        self.is_stopped = True
+        self.is_stopped = self.is_halted = True
         self.sent.clear()
         for lock in list(self.sleepers):
             self.wake_sleeper(lock)

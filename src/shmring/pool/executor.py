@@ -25,7 +25,7 @@ _is_exiting = False
 
 
 def _join_or_terminate(scheduler: Scheduler, is_interrupted: bool) -> None:
-    """The workers ignore Ctrl-C, so their tasks would go on."""
+    """Ctrl-C ends only the running tasks, and the waiting ones would go on."""
     try:
         if not is_interrupted:
             scheduler.join()
@@ -121,18 +121,26 @@ class ProcessPoolExecutor(concurrent.futures.ProcessPoolExecutor):
         """The standard class's processes by pid, which programs read."""
         return {process.pid: process for process in self._scheduler.processes.members()}
 
+    @property
+    def _pending_work_items(self) -> dict[int, Any]:  # type: ignore[override]
+        """Programs read its length."""
+        return dict(enumerate(self._dispatcher.unfinished()))
+
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         """Have a worker call `fn(*args, **kwargs)`, and return a Future of its result."""
         scheduler, dispatcher = self._scheduler, self._dispatcher
         if dispatcher.failure is not None:
             raise broken_pool_error(dispatcher.failure)
-        if scheduler.is_closed or _is_exiting or not scheduler.processes.is_running:
+        call, repeats = (starmap_chunk, fn.repeats) if type(fn) is _ChunkCall else (fn, None)
+        if _is_exiting or (task := dispatcher.submit((call, args, kwargs), repeats)) is None:
             raise RuntimeError(f"cannot schedule new futures after {'interpreter ' * _is_exiting}shutdown")
         if scheduler.started < scheduler.size:  # as in the standard class, only forked workers start together
-            scheduler.grow(scheduler.size if self._forks else len(dispatcher) + 1)
-        if type(fn) is _ChunkCall:
-            return Future(dispatcher, dispatcher.submit((starmap_chunk, args, kwargs), fn.repeats))
-        return Future(dispatcher, dispatcher.submit((fn, args, kwargs)))
+            try:
+                scheduler.grow(scheduler.size if self._forks else max(len(dispatcher), 1))
+            except BaseException:
+                dispatcher.cancel(task)
+                raise
+        return Future(dispatcher, task)
 
     def map(
         self,

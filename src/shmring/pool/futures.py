@@ -3,7 +3,7 @@
 import concurrent.futures
 from _thread import RLock
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, PENDING
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures.process import BrokenProcessPool, _RemoteTraceback
 from typing import Any, TypeVar
 
 from ..workers import WorkerDied, unpack
@@ -68,7 +68,9 @@ class Future(concurrent.futures.Future[T]):
                 self._result, self._state, news = task.value, FINISHED, "add_result"
             else:
                 is_ours = type(task.value) in (WorkerDied, FailedStart)
-                self._exception = broken_pool_error(task.value) if is_ours else error_of(task)
+                self._exception = (
+                    broken_pool_error(task.value) if is_ours else error_of(task, _RemoteTraceback)
+                )
                 self._state, news = FINISHED, "add_exception"
             for waiter in self._waiters:
                 getattr(waiter, news)(self)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ..channels.repeats import Repeats
 from ._dispatch import Job
 from .results import AsyncResult, IMapIterator, MapResult
-from .scheduler import END, Scheduler
+from .scheduler import Scheduler
 from .serving import Request, Rules, map_chunk, starmap_chunk
 
 if TYPE_CHECKING:
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Callback = Callable[[T], object] | None
+
+_NOT_RUNNING = "Pool not running"
 
 
 def usable_cpus() -> int:
@@ -81,9 +83,18 @@ class Pool(multiprocessing.pool.Pool):
         """The standard class's list of its processes, which programs read."""
         return self._scheduler.processes.members()
 
+    @property
+    def _cache(self) -> dict[int, Any]:
+        """Programs read its length."""
+        return dict(enumerate(self._dispatcher.unfinished()))
+
     def _check_running(self) -> None:
-        if self._state != "RUN" or not self._scheduler.processes.is_running:
-            raise ValueError("Pool not running")
+        if self._dispatcher.is_closed or self._dispatcher.is_stopped:
+            raise ValueError(_NOT_RUNNING)
+
+    def _feed(self, job: Job, requests: Iterable[Request], on_thread: bool = True) -> None:
+        if not self._scheduler.feed(job, requests, on_thread):
+            raise ValueError(_NOT_RUNNING)
 
     def apply(self, func: Callable[..., T], args: Iterable[Any] = (), kwds: Mapping[str, Any] = {}) -> T:
         """Call `func(*args, **kwds)` in a worker, and return its result."""
@@ -98,10 +109,9 @@ class Pool(multiprocessing.pool.Pool):
         error_callback: Callback[BaseException] = None,
     ) -> AsyncResult[T]:
         """`apply`, without waiting. The callbacks are called on the pool's thread, and should be quick."""
-        self._check_running()
-        return AsyncResult(
-            self, self._dispatcher, self._dispatcher.submit((func, args, kwds)), callback, error_callback
-        )
+        if (task := self._dispatcher.submit((func, args, kwds))) is None:
+            raise ValueError(_NOT_RUNNING)
+        return AsyncResult(self, self._dispatcher, task, callback, error_callback)
 
     def map(self, func: Callable[[Any], T], iterable: Iterable[Any], chunksize: int | None = None) -> list[T]:
         """Return `func(item)` for every item. Each worker is given `chunksize` items at a time."""
@@ -155,13 +165,10 @@ class Pool(multiprocessing.pool.Pool):
         # Any other iterable might fill one array again and again.
         is_plain = type(items) in (list, tuple, range)
         job = Job(is_ordered=True, is_bounded=False, stand_in=Repeats() if is_plain else None)
-        if is_plain:
-            chunks = (items[start : start + size] for start in range(0, length, size))
-            for request in _chunk_calls(mapper, function, chunks):
-                self._dispatcher.add(job, request)
-            self._dispatcher.end(job, END)
-        else:
-            self._scheduler.feed(job, _chunk_calls(mapper, function, chunks_of(items, size)))
+        chunks = (
+            (items[at : at + size] for at in range(0, length, size)) if is_plain else chunks_of(items, size)
+        )
+        self._feed(job, _chunk_calls(mapper, function, chunks), on_thread=not is_plain)
         return MapResult(self, self._dispatcher, job, length, size, *callbacks)
 
     def imap(self, func: Callable[[Any], T], iterable: Iterable[Any], chunksize: int | None = 1) -> Any:
@@ -183,9 +190,9 @@ class Pool(multiprocessing.pool.Pool):
         job = Job(is_ordered, is_bounded=True)
         results: IMapIterator[Any] = IMapIterator(self, self._dispatcher, job)
         if size == 1:
-            self._scheduler.feed(job, _calls(function, items))
+            self._feed(job, _calls(function, items))
             return results
-        self._scheduler.feed(job, _chunk_calls(map_chunk, function, chunks_of(items, size)))
+        self._feed(job, _chunk_calls(map_chunk, function, chunks_of(items, size)))
         return (item for item in chain.from_iterable(results))  # an error ends it, as in the standard class
 
     def close(self) -> None:

@@ -2,9 +2,9 @@
 
 import multiprocessing
 import multiprocessing.pool
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from ..workers import PackedError, WorkerDied, unpack
 from ._dispatch import Dispatcher, Job, Task
@@ -13,13 +13,16 @@ from .serving import FailedStart
 
 T = TypeVar("T")
 
+_RemoteTraceback = vars(multiprocessing.pool)["RemoteTraceback"]  # its stub leaves it out
 
-def error_of(task: Task) -> BaseException:
-    """A worker's error is rebuilt when it is first needed."""
-    if type(task.value) is FailedStart:
-        task.value = task.value.error
-    if type(task.value) is PackedError:
-        task.value = unpack(task.value)
+
+def error_of(task: Task, trace_class: Any = _RemoteTraceback) -> BaseException:
+    """A worker's error is rebuilt when it is first needed, with the standard library's kind of cause."""
+    packed = task.value.error if type(task.value) is FailedStart else task.value
+    if type(packed) is PackedError:
+        rebuilt = unpack(packed)
+        rebuilt.__cause__ = trace_class(f'\n"""\n{packed.traceback}"""')
+        task.value = rebuilt
     error: BaseException = task.value
     return error
 
@@ -109,7 +112,7 @@ class MapResult(AsyncResult[list[T]], multiprocessing.pool.MapResult[T]):
         return results
 
 
-class IMapIterator(Iterator[T]):
+class IMapIterator(multiprocessing.pool.IMapIterator, Generic[T]):  # type: ignore[type-arg]
     """The result of `imap` and `imap_unordered`."""
 
     def __init__(self, pool: object, dispatcher: Dispatcher, job: Job) -> None:

@@ -5,15 +5,17 @@ for an error. A reply with the label 0 and an error says that the initializer ha
 
 import multiprocessing
 import pickle
+import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterable
 from importlib import import_module
 from math import inf
+from types import FrameType
 from typing import Any, NamedTuple
 
 from ..channels import Exchange, Queue, ShutDown
-from ..workers import PackedError, pack
+from ..workers import JOB_SIGNALS, PackedError, pack
 
 Request = tuple[Callable[..., Any], Iterable[Any], dict[str, Any] | None]
 
@@ -65,7 +67,7 @@ def _pack(error: BaseException, rules: Rules) -> PackedError:
 
 def _answer_all(exchange: Exchange, rules: Rules) -> None:
     take, call, reply = exchange.take, exchange.call, exchange.reply
-    reported = BaseException if rules.is_executor else Exception
+    reported = BaseException if rules.is_executor else (Exception, KeyboardInterrupt)
     left, answered = rules.most_tasks or inf, 0
     while left:
         box: list[Any] = []
@@ -86,9 +88,31 @@ def _answer_all(exchange: Exchange, rules: Rules) -> None:
         left, answered = left - 1, exchange.last_number
 
 
+def _set_up_signals() -> None:
+    """Ctrl-C interrupts a task, as it would in a standard worker. An idle worker leaves it to the parent."""
+    inherited = signal.getsignal(signal.SIGINT)
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        if callable(inherited) and any(
+            each.f_code is _run.__code__ for each, _ in traceback.walk_stack(frame)
+        ):
+            inherited(number, frame)
+
+    signal.signal(signal.SIGINT, interrupt)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, JOB_SIGNALS)
+
+
 def serve(
-    requests: Queue[Any], replies: Queue[Any], workers: int, board: int, number: int, rules: Rules
+    requests: Queue[Any],
+    replies: Queue[Any],
+    workers: int,
+    board: int,
+    rules: Rules,
+    number: int,
+    is_last_try: bool,
 ) -> None:
+    _set_up_signals()
     process = multiprocessing.current_process()
     if not rules.is_executor:
         process.name = process.name.replace("Process", "PoolWorker")
@@ -97,6 +121,8 @@ def serve(
         if rules.initializer is not None:
             rules.initializer(*rules.initargs)
     except BaseException as error:
+        if not is_last_try:
+            raise
         return exchange.reply(0, [FailedStart(pack(error, f"the initializer of {process.name}"))])
     exchange.begin(number)
     _answer_all(exchange, rules)

@@ -36,13 +36,10 @@ def _restore_sigterm() -> None:
     _unblock_sigterm()
 
 
-def _leave_job_signals_to_parent(ignores_sigterm: bool) -> None:
-    signal.set_wakeup_fd(-1)
+def _leave_job_signals_to_parent() -> None:
     for number in JOB_SIGNALS:
         signal.signal(number, _ignore)
         signal.siginterrupt(number, False)
-    if not ignores_sigterm:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, JOB_SIGNALS)
     # `terminate()` must still end the processes that this one forks, however soon it is called.
     os.register_at_fork(
@@ -67,11 +64,13 @@ def _die_with_parent(parent_pipe: Connection) -> None:
 def run_child(
     parent_pipe: Connection,
     start_method: str,
-    ignores_sigterm: bool,
+    ignores_signals: bool,
     target: Callable[..., None],
     *arguments: Any,
 ) -> None:
-    _leave_job_signals_to_parent(ignores_sigterm)
+    signal.set_wakeup_fd(-1)
+    if ignores_signals:
+        _leave_job_signals_to_parent()
     _die_with_parent(parent_pipe)
     multiprocessing.current_process().daemon = False  # so it may have children; the parent still ends it
     # Older Pythons run no atexit hooks in a forked child. As newer ones do, run the child's own.

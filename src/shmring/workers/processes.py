@@ -69,7 +69,7 @@ class _Child:
     """Anyone may reap it first: another thread, a SIGCHLD handler, or the kernel if SIGCHLD is ignored."""
 
     def __init__(
-        self, context: Any, ignores_sigterm: bool, target: Callable[..., None], arguments: tuple[Any, ...]
+        self, context: Any, ignores_signals: bool, target: Callable[..., None], arguments: tuple[Any, ...]
     ) -> None:
         self._start_method = context.get_start_method()
         self._has_exited = False
@@ -77,14 +77,14 @@ class _Child:
         _parent_pipes.add(self._pipe)
         self.process = context.Process(
             target=run_child,
-            args=(their_end, self._start_method, ignores_sigterm, target, *arguments),
+            args=(their_end, self._start_method, ignores_signals, target, *arguments),
             daemon=True,
         )
         try:
             with their_end, _job_signals_held_back(self._start_method):
                 self.process.start()
                 _processes.add(self.process)
-                if ignores_sigterm:  # programs terminate whatever `active_children()` lists
+                if ignores_signals:  # programs terminate whatever `active_children()` lists
                     self.process._popen.terminate = partial(_kill, self.process.pid)
         except BaseException:
             self.release()
@@ -172,17 +172,18 @@ def _stop(
 class ProcessGroup:
     """Numbered children, which live until `stop()`, garbage collection or the program's exit.
 
-    Stopping calls `ask_to_stop`, which should make them return, and `clean_up` once they have gone."""
+    Stopping calls `ask_to_stop`, which should make them return, and `clean_up` once they have gone.
+    Unless they ignore the job's signals, their target must unblock those."""
 
     def __init__(
         self,
         context: BaseContext | None,
         ask_to_stop: Callable[[], None] = lambda: None,
         clean_up: Callable[[], None] = lambda: None,
-        ignores_sigterm: bool = True,
+        ignores_signals: bool = True,
     ) -> None:
         self._context = context or multiprocessing.get_context()
-        self._ignores_sigterm = ignores_sigterm
+        self._ignores_signals = ignores_signals
         self.is_running = True  # false once stopped, and in any process but the one that made it
         _groups.add(self)
         self._children: dict[int, _Child] = {}
@@ -193,7 +194,7 @@ class ProcessGroup:
 
     def start(self, number: int, target: Callable[..., None], *arguments: Any) -> None:
         """Runs `target` as child `number`, which must be free."""
-        self._children[number] = _Child(self._context, self._ignores_sigterm, target, arguments)
+        self._children[number] = _Child(self._context, self._ignores_signals, target, arguments)
 
     def remove(self, number: int) -> None:
         """Frees the number of a child that has exited."""
@@ -212,6 +213,11 @@ class ProcessGroup:
         child.wait(time.monotonic() + _GRACE)
         child.kill()
         child.wait(time.monotonic() + _GRACE)
+
+    def await_all(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        for child in self._children.values():
+            child.wait(deadline)
 
     def signal_all(self, number: int) -> None:
         for child in self._children.values():

@@ -24,6 +24,7 @@ cdef extern from "os/guarded_copy.h" nogil:
 
 cdef extern from "os/mapping.h" nogil:
     int shmring_map(int fd, uint64_t offset, uint64_t size, char **address)
+    uint64_t shmring_round_to_pages(uint64_t size)
     void shmring_unmap(void *address, uint64_t size)
     bint shmring_remap_private(int fd, uint64_t offset, uint64_t size, void *address)
     void shmring_prefault(void *address, uint64_t size)

@@ -64,25 +64,50 @@ cdef class Exchange:
         """Returns the number of a request that a dead worker may have left unanswered, or 0."""
         return shmring_settle_receipt(self.requests.handle.inbox, self.shared(), self.workers, worker)
 
-    def receive(self, double timeout):
-        """Returns a reply's label, its body or None, and None or the error of reading the body."""
+    def await_reply(self, double timeout):
+        """Returns the number of replies that are there, after a short wait if there is none. A signal ends
+        the wait, but its handler is not run."""
+        cdef shmring_waiter waiter
+        cdef Handle handle = self.replies.enter()
+        cdef shmring_queue *queue = handle.inbox
+        handle.trim()
+        if timeout > 0 and not shmring_depth(queue):
+            start_waiter(&waiter, timeout, 0)
+            if shmring_may_wait(queue, &waiter, -EAGAIN):
+                with nogil:
+                    shmring_wait(queue, &waiter)
+        count = shmring_depth(queue) // 2
+        handle.leave()
+        return count
+
+    def receive(self, bint may_be_interrupted):
+        """Returns a reply's label and its body, whether that is the error of reading it, and None or an error
+        that is the caller's own.
+
+        An error in unpickling may be a signal handler's. Then a second attempt ends in another way."""
         decoder = borrow_decoder(self.replies.handle)
         handle = self.replies.enter()
         cdef uint64_t before = shmring_taken_totals(handle.inbox).bytes
         cdef bint has_body
+        interruption = None
         try:
-            has_body = self.replies.take(handle, decoder, 2, timeout) == 2
+            has_body = self.replies.take(handle, decoder, 2, 0) == 2
             label = decoder.decode_next()
-            try:
-                has_body = has_body or self.replies.take(handle, decoder, 1, INFINITY)
-                self.reply_size = shmring_taken_totals(handle.inbox).bytes - before
-                return label, decoder.decode_next(), None
-            except BaseException as error:
-                drop_unread(handle, decoder)
-                if not has_body:
-                    self.replies._skip()
-                return label, None, error
+            decoder.may_retry = may_be_interrupted
+            while True:
+                try:
+                    has_body = has_body or self.replies.take(handle, decoder, 1, INFINITY)
+                    self.reply_size = shmring_taken_totals(handle.inbox).bytes - before
+                    return label, decoder.decode_next(), False, interruption
+                except BaseException as error:
+                    if not decoder.may_retry or decoder.offset == decoder.records.size:
+                        if not has_body:
+                            self.replies._skip()
+                        return label, error, True, None if type(error) is type(interruption) else interruption
+                    decoder.may_retry, interruption = False, error
         finally:
+            decoder.may_retry = False
+            drop_unread(handle, decoder)
             self.replies.end_get(handle, decoder)
 
     # A worker's calls. The owner may answer too.

@@ -26,6 +26,7 @@ cdef class Decoder:
     cdef const char *at
     cdef uint64_t *next_block
     cdef bint copy_out, has_decoded
+    cdef bint may_retry  # any error leaves the record whole, as a shortage does
     cdef object raw_target  # asks for a RAW message as bytes, and may be a view to copy them to
     cdef uint8_t last_quiet_tag  # reading a value up to this tag lets no other thread run
     cdef uint8_t tag_mask  # nothing is remembered in a record that repeats nothing
@@ -410,7 +411,7 @@ cdef class Decoder:
         try:
             release_all(&self.seen)
             should_keep = self.segment.memory.id == self.receiver and (
-                isinstance(error, MemoryError) or is_shortage(error))
+                self.may_retry or isinstance(error, MemoryError) or is_shortage(error))
             if should_keep:
                 clear_frames(error)
                 while recovered < opened and self.recover_block(recovered, &blocks[recovered]):
@@ -424,6 +425,8 @@ cdef class Decoder:
                 for at in range(record.blocks):
                     if not recovered <= at < opened:
                         shmring_free(self.segment.memory, blocks[at])
+        if self.may_retry:
+            return 0
         if should_keep and not is_kept:
             raise RuntimeError("a message was lost: memory ran out both for reading it and for keeping it")
         if is_kept and type(error) is MemoryError and not error.args:

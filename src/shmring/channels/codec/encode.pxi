@@ -248,7 +248,10 @@ cdef class Describer(Writer):
 
     @cython.final
     cdef int write_stood_in_for(self, cnp.ndarray array, uint8_t mark, int depth) except -1:
-        other = None if self.is_beside_pickle or depth >= DEEPEST else self.stand_in(array)
+        """A pickling hook might fill one array anew each time, so there is no stand-in once one has run."""
+        cdef bint is_certain = not self.is_beside_pickle and depth < DEEPEST and not any([
+            reductions.may_refill(obj) for obj, _ in self.reduced])
+        other = self.stand_in(array) if is_certain else None
         if other is None:
             return self.write_array(array, mark, PICKLE_KEEPS_AXIS_ORDER)
         self.path[depth] = <PyObject *>array

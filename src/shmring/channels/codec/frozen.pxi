@@ -4,18 +4,19 @@
 
 
 def freeze(cnp.ndarray array not None):
-    """Returns the descriptor of a new file with a contiguous array's bytes."""
+    """Returns the descriptor of a new file with a contiguous array's bytes, padded to whole pages."""
     cdef size_t size = cnp.PyArray_NBYTES(array)
     cdef char *data = array.data
+    cdef size_t pages = shmring_round_to_pages(size)
     cdef char *address = NULL
     cdef shmring_new_file file
     cdef int status
     check(shmring_file_create(&file, False))
     with nogil:
-        status = shmring_file_allocate(file.fd, 0, size) or shmring_map(file.fd, 0, size, &address)
+        status = shmring_file_allocate(file.fd, 0, pages) or shmring_map(file.fd, 0, pages, &address)
         if not status:
             shmring_copy(address, data, size)
-            shmring_unmap(address, size)
+            shmring_unmap(address, pages)
     if status:
         os.close(file.fd)
     check(status)

@@ -1,5 +1,6 @@
 """Reductions that give what a value's own would, but leave its large data in arrays that travel in blocks."""
 
+import functools
 import pickle
 import sys
 from collections.abc import Callable
@@ -23,14 +24,20 @@ _READ_ONLY_PACKAGES = {
     "pyarrow",
 }
 _READ_ONLY_PACKAGES |= {"scipy", "torch", "types"}
+_CHANNELS = __name__.rsplit(".", 2)[0]
 
 
 def may_write(hook: object) -> bool:
     """Whether a function or class might change an array while a message is rebuilt."""
     module = getattr(hook, "__module__", None)  # a built-in method has none
     return isinstance(module, str) and not (
-        module.partition(".")[0] in _READ_ONLY_PACKAGES or module.rpartition(".")[0] == __package__
+        module.partition(".")[0] in _READ_ONLY_PACKAGES or module.startswith(f"{_CHANNELS}.")
     )
+
+
+def may_refill(obj: object) -> bool:
+    """Whether reducing it might change an array."""
+    return type(obj) is not functools.partial and may_write(type(obj))
 
 
 def itself(value: Any) -> Any:
