@@ -36,7 +36,7 @@ struct shmring_segment {
     int fd;      /* it holds no lock on an id or a pin, so it sees ours too; -1 once detached */
     uint32_t id; /* 0 until this process has joined */
     uint64_t inode;
-    bool is_named; /* it was made with a name, which may have gone since */
+    bool is_named;  /* it was made with a name, which may have gone since */
     void *presence; /* the anchor of the lock on our id */
 
     uint64_t leases, leased_bytes;

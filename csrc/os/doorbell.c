@@ -142,7 +142,10 @@ static void remove_bytes(struct shmring_doorbell doorbell, size_t most)
             break;
 }
 
-void shmring_doorbell_ring(struct shmring_doorbell doorbell) { add_bytes(doorbell, 1); }
+bool shmring_doorbell_ring(struct shmring_doorbell doorbell)
+{
+    return add_bytes(doorbell, 1) || (errno != EPIPE && errno != ECONNRESET);
+}
 
 void shmring_doorbell_silence(struct shmring_doorbell doorbell) { remove_bytes(doorbell, SIZE_MAX); }
 

@@ -30,7 +30,8 @@ int shmring_doorbell_open_named(uint64_t name);
 /* Removes every FIFO of this user that has no listener. */
 void shmring_doorbell_remove_unused(void);
 
-void shmring_doorbell_ring(struct shmring_doorbell doorbell);
+/* Returns false if a socket's other end has gone. */
+bool shmring_doorbell_ring(struct shmring_doorbell doorbell);
 /* Blocking rings too, and silencing unblocks. */
 void shmring_doorbell_silence(struct shmring_doorbell doorbell);
 void shmring_doorbell_block(struct shmring_doorbell doorbell);

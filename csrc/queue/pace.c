@@ -15,8 +15,8 @@
 
 #define YIELD_AFTER (2 * SHMRING_MICROSECOND)
 #define IDLE_YIELD (3 * SHMRING_MICROSECOND) /* if one takes longer, something else has run */
-#define COSTLY_YIELD (500 * SHMRING_MICROSECOND)
-#define PAUSE_PER_COSTLY_YIELD 100 /* times its length */
+#define COSTLY_YIELD SHMRING_MILLISECOND
+#define PAUSE_PER_COSTLY_YIELD 15 /* times its length */
 
 _Atomic bool shmring_has_put;
 static _Atomic int64_t next_yield;

@@ -160,9 +160,11 @@ int shmring_send(struct shmring_connection *connection, const struct shmring_buf
 {
     struct shmring_queue_header *header = connection->outbox.header;
     uint64_t before = shmring_count(&header->tail);
+    bool will_ring = RELAXED(header->readiness.state) == SHMRING_ARMED; /* ringing checks too; this is a hint */
     int status = shmring_put(&connection->outbox, record, 1);
     if (status)
         return status;
-    check_peer(connection);
+    if (!will_ring)
+        check_peer(connection);
     return shmring_is_closed(&header->tail) && shmring_count(&header->head) <= before;
 }

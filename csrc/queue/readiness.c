@@ -48,10 +48,16 @@ int shmring_check_named_doorbell(struct shmring_queue *queue)
     return error;
 }
 
+static void ring(struct shmring_doorbell doorbell) { shmring_doorbell_ring(doorbell); }
+
 void shmring_ring_locked(struct shmring_queue *queue)
 {
     SET_RELAXED(queue->header->tail.cpu, shmring_current_cpu());
-    if (queue->role != SHMRING_RECEIVER && operate(queue, shmring_doorbell_ring))
+    if (queue->role == SHMRING_SENDER &&
+        !shmring_doorbell_ring((struct shmring_doorbell){RELAXED(queue->doorbell), true}))
+        shmring_note_events(queue, POLLHUP);
+    KILL_POINT("rung");
+    if (queue->role == SHMRING_SENDER || (queue->role == SHMRING_BOTH_ENDS && operate(queue, ring)))
         SET_RELAXED(queue->header->readiness.state, SHMRING_RUNG);
 }
 

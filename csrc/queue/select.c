@@ -21,7 +21,8 @@ static bool needs_kernel(const struct shmring_selection *selection)
     return false;
 }
 
-/* A doorbell may be stale, so it only ends the sleep, and the queue itself decides. */
+/* A doorbell may be stale, so it only ends the sleep, and the queue itself decides. After a sleep, a queue
+ * whose doorbell is silent is spared the cache misses. */
 static int look(struct shmring_selection *selection, int64_t sleep)
 {
     for (size_t at = 0; at < selection->count; at++) {
@@ -37,7 +38,7 @@ static int look(struct shmring_selection *selection, int64_t sleep)
             return -EBADF;
         if (queue) {
             shmring_note_events(queue, *events);
-            *events = shmring_is_readable(queue);
+            *events = (!sleep || *events) && shmring_is_readable(queue);
         }
         ready += *events != 0;
     }
@@ -90,5 +91,6 @@ int shmring_select(struct shmring_selection *selection, int64_t deadline)
         if (error || (queue && shmring_is_readable(queue)))
             return look(selection, 0);
     }
-    return look(selection, sleep);
+    ready = look(selection, sleep);
+    return ready ? ready : look(selection, 0); /* a killed process may have failed to ring */
 }

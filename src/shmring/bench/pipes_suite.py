@@ -186,7 +186,7 @@ def rows() -> Iterator[Row]:
     yield row("wait, by fileno", _waited_round_trip, ours=by_fileno)
     yield row("a new pipe", _creation)
     yield row("a new pipe in each request", _reply_address)
-    for count in 2, 8:
+    for count in 2, 4, 8:
         yield row(f"CartPole, {count} workers", _cart_pole, "gymnasium", count=count)
     for label, size in ("8 B", 8), ("4 MB", 4 << 20):
         yield row(f"standard executor, {label}", _executor, size=size)
