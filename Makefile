@@ -7,12 +7,14 @@ VENV ?= .venv-test
 PYTHONS ?= python3.10 python3.11 python3.12 python3.13 python3.14
 
 # $(call install,environment,dependency groups,extras)
+# Compiling and installing take a core each, so the wheel is built meanwhile, from an environment that pip leaves alone.
 define install
 	test -x $(1)/bin/pip || $(PYTHON) -m venv $(1)
-	$(1)/bin/pip install --quiet "pip>=25.1"
-	$(1)/bin/pip install --quiet $(addprefix --group ,build $(2)) "$(NUMPY)"
 	rm -rf $(1)/dist
-	$(1)/bin/python -m build --outdir $(1)/dist >$(1)/build.log 2>&1 || { cat $(1)/build.log; exit 1; }
+	{ $(PYTHON) -m venv $(1)/builder && $(1)/builder/bin/pip install --quiet build && \
+	    $(1)/builder/bin/python -m build --outdir $(1)/dist; } >$(1)/build.log 2>&1 & \
+	$(1)/bin/pip install --quiet "pip>=25.1" && $(1)/bin/pip install --quiet $(addprefix --group ,build $(2)) "$(NUMPY)"; \
+	status=$$?; wait $$! || { cat $(1)/build.log; exit 1; }; exit $$status
 	$(1)/bin/pip install --quiet --force-reinstall --no-deps $(1)/dist/*.whl
 	$(1)/bin/pip install --quiet "$$(echo $(1)/dist/*.whl)$(3)"
 endef

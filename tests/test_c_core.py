@@ -71,7 +71,7 @@ def test_on_arm64(program, tmp_path):
 @pytest.fixture(scope="module")
 def kill_tests(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kill")
-    return [build(folder, program, "-DSHMRING_KILL_POINTS") for program in KILL_TESTS]
+    return [build(folder, program, "-DSHMRING_KILL_POINTS", "-O0", "-g0") for program in KILL_TESTS]
 
 
 @pytest.mark.parametrize("point", KILL_POINTS)
