@@ -26,6 +26,8 @@ Job = Callable[[float], Figures]  # given the seconds to measure for
 MISSING = "not installed"
 IMPORT_SECONDS = 120
 PR_SET_CHILD_SUBREAPER = 36
+# What peers name after their pid in /dev/shm, and cannot remove once they are killed.
+PEERS_LEFTOVERS = "torch_{}_*", "sem.loky-{}-*", "joblib_memmapping_folder_{}_*"
 
 _serial = itertools.count()
 _report: Callable[[Outcome], None]  # set in a run's processes; the first outcome reported ends the run
@@ -113,10 +115,13 @@ def _run(job: Job, seconds: float, timeout: float, cancel: Connection) -> Outcom
         outcome: Outcome = _receive(outcomes, 0) if wait([outcomes, cancel], timeout) else "timed out"
         return outcome
     finally:
-        # torch names a segment after its pid, and unlinks it a moment later.
-        for pattern in [f"*{scratch.name}*", *(f"torch_{pid}_*" for pid in _kill_group(group))]:
-            for segment in Path("/dev/shm").glob(pattern):
-                segment.unlink(missing_ok=True)
+        by_pid = [pattern.format(pid) for pid in _kill_group(group) for pattern in PEERS_LEFTOVERS]
+        for pattern in [f"*{scratch.name}*", *by_pid]:
+            for leftover in Path("/dev/shm").glob(pattern):
+                if leftover.is_dir():
+                    shutil.rmtree(leftover, ignore_errors=True)
+                else:
+                    leftover.unlink(missing_ok=True)
         shutil.rmtree(scratch, ignore_errors=True)
         outcomes.close()
 
