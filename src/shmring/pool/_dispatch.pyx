@@ -45,8 +45,9 @@ cdef class Dispatcher:
     cdef long sender, reader  # the threads that are at it, or 0
     cdef readonly set jobs  # those that may get more tasks
     cdef dict sleepers  # their locks, in order
-    cdef set gated  # jobs whose feeding thread sleeps
-    cdef public bint is_closed, is_halted, is_stopped  # no more new tasks, sending, or anything
+    cdef public bint is_closed  # it takes no new task
+    cdef public bint is_halted  # it sends no request either
+    cdef public bint is_stopped  # it reads no reply either
     cdef readonly object failure  # of every task from now on
 
     # For the scheduler's thread.
@@ -63,7 +64,7 @@ cdef class Dispatcher:
         self.await_reply, self.least_ahead = exchange.await_reply, 2 * workers
         self.main_thread = <long><unsigned long>main_thread().ident
         self.sent, self.sleepers, self.backlog, self.notices = {}, {}, deque(), deque()
-        self.gated, self.jobs = set(), set()
+        self.jobs = set()
         self.alarm = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
 
     def __dealloc__(self):
@@ -119,7 +120,7 @@ cdef class Dispatcher:
         return 0
 
     cdef int nudge_reader(self) except -1:
-        """It sleeps until a reply comes, and its task may have been finished in another way."""
+        """Sends an empty reply, since the reading thread's task may have been finished without one."""
         if self.reader and not self.is_stopped:
             self.exchange.reply(0, [None])
         return 0
@@ -130,7 +131,7 @@ cdef class Dispatcher:
             self.nudge_reader()
 
     def fail_all(self, error):
-        """Also those that are still to come."""
+        """Fails every unfinished task, and every later one."""
         if self.failure is None:
             self.failure = error
         for task in [*self.sent.values(), *self.backlog]:
@@ -271,7 +272,6 @@ cdef class Dispatcher:
         while not self.is_stopped and not job.has_room(1):
             gate = allocate_lock()
             gate.acquire()
-            self.gated.add(job)
             if not self.is_stopped and not job.has_room(1):
                 job.gate = gate
                 # A program may wait for the input to be used up before it reads, so the bound slowly gives.
@@ -279,7 +279,6 @@ cdef class Dispatcher:
                     job.gate = None
                     if job.held_bytes >= MOST_BYTES_HELD + job.extra_bytes:
                         job.extra_bytes += MOST_BYTES_HELD
-            self.gated.discard(job)
         return not self.is_stopped
 
     def end(self, Job job not None, marker):
@@ -308,7 +307,6 @@ cdef class Dispatcher:
             task.stand_in = None
         elif not number and body is not None:
             self.fail_all(body)
-            self.wake()
         if interruption is not None and self.reader == self.main_thread:
             raise interruption
         return 0
@@ -447,7 +445,7 @@ cdef class Dispatcher:
         self.sent.clear()
         for lock in list(self.sleepers):
             self.wake_sleeper(lock)
-        for job in self.gated:
+        for job in self.jobs:
             (<Job>job).open_gate(True)
         if self.sending is None:
             self.backlog.clear()

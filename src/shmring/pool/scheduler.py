@@ -79,13 +79,9 @@ class Scheduler:
                     self._start(self.started)
                     self.started += 1
             finally:
-                self._start_thread()
-
-    def _start_thread(self) -> None:
-        with self._lock:
-            if self._thread.ident is None and not self._first_to_finish.locked():
-                self._thread.start()
-        self.dispatcher.wake()
+                if self._thread.ident is None and not self._first_to_finish.locked():
+                    self._thread.start()
+                self.dispatcher.wake()
 
     def feed(self, job: Job, requests: Iterable[Request], on_thread: bool) -> bool:
         """Returns False if the pool is closed. An iterable that might wait for its caller needs a thread."""
@@ -126,7 +122,7 @@ class Scheduler:
                 self.close()
 
     def join(self) -> None:
-        """A callback, a signal handler or a finalizer that the end itself waits for does not wait."""
+        """Waits for the pool to end, unless the pool would in turn be waiting for this thread."""
         for job in list(self.dispatcher.jobs):
             job.lift_bound()
         if (

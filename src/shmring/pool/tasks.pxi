@@ -45,18 +45,18 @@ cdef class Job(Task):
             self.results.clear()
         self.open_gate()
 
-    cdef bint has_room(self, uint64_t share) noexcept:
+    cdef bint has_room(self, uint64_t divisor) noexcept:
         """The last item must have been copied, since the iterable may reuse it. Few tasks are unfinished
-        at first, while nothing is known of their results' size."""
+        at first, while nothing is known of their results' size. `divisor` lowers the limit on them."""
         cdef uint64_t most = min(MOST_BYTES_HELD // (self.recent_size + 1), self.finished)
-        most = max(min(most, <uint64_t>MOST_UNFINISHED) // share, self.least_unfinished)
+        most = max(min(most, <uint64_t>MOST_UNFINISHED) // divisor, self.least_unfinished)
         if self.unsent or self.added - self.finished >= most:
             return False
         return (not self.is_bounded or self.held_bytes < MOST_BYTES_HELD + self.extra_bytes
                 or self.added - self.taken < 2 * self.least_unfinished)
 
-    cdef void open_gate(self, bint at_any_rate=False) noexcept:
+    cdef void open_gate(self, bint force=False) noexcept:
         # Waking a thread costs as much as many tiny tasks, so it sleeps until there is room for a run.
-        if self.gate is not None and (at_any_rate or self.has_room(2)):
+        if self.gate is not None and (force or self.has_room(2)):
             gate, self.gate = self.gate, None
             gate.release()

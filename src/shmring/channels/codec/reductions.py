@@ -22,8 +22,10 @@ _READ_ONLY_PACKAGES = {
     "pandas",
     "polars",
     "pyarrow",
+    "scipy",
+    "torch",
+    "types",
 }
-_READ_ONLY_PACKAGES |= {"scipy", "torch", "types"}
 _CHANNELS = __name__.rsplit(".", 2)[0]
 
 
